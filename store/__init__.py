@@ -1,0 +1,1 @@
+"""The store: storage, the on-disk format, column types and foreign formats."""

@@ -1,0 +1,113 @@
+"""Columns of numbers."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from batchwell.store.cells import Blobs, Cells
+from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, Values, wrong_kind
+from batchwell.store.errors import DataError, OptionError, whole
+
+
+@dataclass(frozen=True, repr=False)
+class Array(ColumnType[Cells]):
+    """Numbers of one dtype: a scalar, a fixed shape, or a ragged one with `None` where it varies.
+
+    Floats round to the dtype. Overflow, a fraction for an integer or a wrong shape is refused.
+    """
+
+    dtype: DTypeLike = "float32"
+    shape: tuple[int | None, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            dtype = np.dtype(self.dtype)
+        except TypeError:
+            dtype = None
+        if dtype is None or dtype.kind not in "biuf" or dtype.itemsize > 8:
+            raise OptionError(f"An Array holds bools, integers or floats, not {self.dtype!r}.")
+        given = self.shape if isinstance(self.shape, tuple | list) else (self.shape,)
+        shape = tuple(None if side is None else whole("A side of shape", side) for side in given)
+        if math.prod(side or 1 for side in shape) * dtype.itemsize > MAX_VALUE_BYTES:
+            raise OptionError(f"A value of shape {shape} is past the limit of 2 GiB.")
+        self._set(dtype=dtype.name, shape=shape)
+
+    @property
+    def varies(self) -> bool:
+        return None in self.shape
+
+    @cached_property
+    def record(self) -> np.dtype[Any]:
+        if self.varies:
+            return np.dtype([("size", "<u4"), ("shape", "<u4", (len(self.shape),))])
+        return np.dtype((self.dtype, self.shape))  # type: ignore[no-any-return,arg-type]
+
+    @property
+    def rows_per_step(self) -> int:
+        return 64 if self.varies else min(max((1 << 20) // self.record.itemsize, 1), 1 << 16)
+
+    def encode(self, values: Values) -> Cells:
+        if not self.varies:
+            array = exactly(values, self.dtype)
+            self._check_shape(array.shape[1:])
+            return array
+        arrays = [self._ragged(value) for value in values]
+        facts = np.zeros(len(arrays), self.record)
+        facts["shape"] = [array.shape for array in arrays]
+        return self._blobs([array.tobytes() for array in arrays], facts)
+
+    def decode(self, cells: Cells) -> Values:
+        if not isinstance(cells, Blobs):
+            return cells
+        pairs = zip(cells.views(), cells.facts["shape"].tolist(), strict=True)
+        return [np.frombuffer(view, self.dtype).reshape(shape).copy() for view, shape in pairs]
+
+    def _ragged(self, value: object) -> NDArray[Any]:
+        array = exactly(value, self.dtype)
+        if array.shape == (0,) and self.shape[0] is None:  # [] stands for no points, boxes, ...
+            array = array.reshape([side or 0 for side in self.shape])
+        self._check_shape(array.shape)
+        return array
+
+    def _check_shape(self, found: tuple[int, ...]) -> None:
+        sides = zip(self.shape, found, strict=False)
+        if len(found) != len(self.shape) or any(want not in (None, got) for want, got in sides):
+            raise DataError(f"Expected shape {self.shape}, not {found}.")
+
+
+def exactly(values: object, dtype: DTypeLike) -> NDArray[Any]:
+    """`values` as a new array of `dtype`, refusing any change but the rounding of a float."""
+    target = np.dtype(dtype)
+    if np.ma.is_masked(values):  # type: ignore[no-untyped-call,unused-ignore]
+        raise DataError("A masked value has no number to store.")
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise wrong_kind("numbers of one shape", values) from None
+    if array.dtype.kind == "f" and target.kind in "iu" and isinstance(values, list | tuple):
+        array = np.asarray(values, object)  # Beside a float, a large integer would be rounded.
+    if array.dtype.kind not in "biuf":
+        for value in np.asarray(values, object).flat if array.dtype.kind in "OUS" else array.flat:
+            if not isinstance(value, Real | np.bool_):
+                raise wrong_kind("a number", value)
+    try:
+        with np.errstate(all="ignore"):
+            result = array.astype(target)
+    except (OverflowError, ValueError):
+        raise wrong_kind(f"numbers that fit {target}", values) from None
+    if target.kind == "f":
+        changed = np.isinf(result) & (result != array)
+    else:
+        # The bound catches a float just past the range, which the cast may saturate.
+        changed = (result != array) | (
+            array >= (2 if target.kind == "b" else np.iinfo(target).max + 1)
+        )
+    if changed.any():
+        raise DataError(f"{array[changed].flat[0]} does not fit {target}.")
+    return result

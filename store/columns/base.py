@@ -1,0 +1,93 @@
+"""What every column type provides."""
+
+import dataclasses
+import reprlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchwell.store.cells import Blobs, Buffer, Cells, Records
+from batchwell.store.errors import DataError, whole
+
+C = TypeVar("C", bound=Cells)
+Values: TypeAlias = Sequence[Any] | NDArray[Any]
+
+MAX_VALUE_BYTES = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class ColumnType(ABC, Generic[C]):
+    """An immutable description of a column. `chunk_bytes` is the size at which its chunks end."""
+
+    chunk_bytes: int = dataclasses.field(default=16 << 20, kw_only=True)
+
+    compressible: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        self._set(chunk_bytes=whole("chunk_bytes", self.chunk_bytes, 1, 1 << 30))
+
+    @property
+    def varies(self) -> bool:
+        """Whether values differ in size. If so its cells are `Blobs`, and otherwise one array."""
+        return True
+
+    @property
+    def record(self) -> np.dtype[Any]:
+        """A row's facts if values vary in size, and otherwise a row's value."""
+        return np.dtype([("size", "<u4")])
+
+    @property
+    def rows_per_step(self) -> int:
+        """How many values a writer hands to `encode` at once."""
+        return 16
+
+    @abstractmethod
+    def encode(self, values: Values) -> C:
+        """Checks `values` and gives their stored form. A bad one is a `DataError`."""
+
+    @abstractmethod
+    def decode(self, cells: C) -> Values:
+        """The values that a reader sees, in memory of their own."""
+
+    def encode_for_loading(self, values: Values) -> C:
+        """Like `encode`, less the checks that decoding will make anyway."""
+        return self.encode(values)
+
+    def originals(self, cells: C) -> Values:
+        """Values that `encode` turns back into the same cells."""
+        return self.decode(cells)
+
+    def widened(self, values: Values) -> Self:
+        """This type after learning what it needs to encode `values`, such as new class names."""
+        return self
+
+    def merged(self, other: "ColumnType[Any]") -> Self | None:
+        """A type that reads the cells of both, or None if there is none."""
+        return self if self == other else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__, **dataclasses.asdict(self)}
+
+    def __repr__(self) -> str:
+        options = (
+            f"{field.name}={reprlib.repr(getattr(self, field.name))}"
+            for field in dataclasses.fields(self)
+            if field.repr and getattr(self, field.name) != field.default
+        )
+        return f"{type(self).__name__}({', '.join(options)})"
+
+    def _set(self, **fields: object) -> None:
+        """Normalises fields in `__post_init__`, where the frozen class forbids assignment."""
+        vars(self).update(fields)
+
+    def _blobs(self, values: Sequence[Buffer], facts: Records | None = None) -> Blobs:
+        if (largest := max(map(len, values), default=0)) > MAX_VALUE_BYTES:
+            raise DataError(f"A value of {largest} bytes is past the limit of 2 GiB.")
+        return Blobs.of(values, np.zeros(len(values), self.record) if facts is None else facts)
+
+
+def wrong_kind(expected: str, value: object) -> DataError:
+    return DataError(f"Expected {expected}, not {type(value).__name__} {reprlib.repr(value)}.")

@@ -1,0 +1,85 @@
+"""Columns of images."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchwell.store.cells import Blobs
+from batchwell.store.columns.base import ColumnType, Values
+from batchwell.store.columns.strings import file_bytes
+from batchwell.store.errors import DataError, OptionError, one_of, whole
+from batchwell.store.images import cell
+
+
+@dataclass(frozen=True, repr=False)
+class Image(ColumnType[Blobs]):
+    """Images, written as a path, a file's bytes, a PIL image or an array.
+
+    Files are kept byte for byte. Pixels are kept losslessly, unless `format` ("jpeg" or "webp")
+    and `quality` ask for less. With `recode`, files take that format too. `max_side` shrinks
+    larger images, and implies `recode`.
+
+    An image reads as an upright array with its own depth: (H, W) if gray, or else (H, W, C).
+    """
+
+    format: str | None = None
+    quality: int | None = None
+    max_side: int | None = field(default=None, kw_only=True)
+    recode: bool = field(default=False, kw_only=True)
+
+    compressible = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.format is not None:
+            self._set(format=str(self.format).lower().replace("jpg", "jpeg"))
+            one_of("format", self.format, ["jpeg", "png", "webp"])
+        if (self.format in ("jpeg", "webp")) != (self.quality is not None):
+            raise OptionError('A quality goes with the format "jpeg" or "webp": give both or none.')
+        if self.quality is not None:
+            self._set(quality=whole("quality", self.quality, 1, 100))
+        if self.max_side is not None:
+            self._set(max_side=whole("max_side", self.max_side), recode=True)
+
+    @property
+    def record(self) -> np.dtype[Any]:
+        return cell.FACTS
+
+    def encode(self, values: Values) -> Blobs:
+        return self._encode(values, verify=True)
+
+    def encode_for_loading(self, values: Values) -> Blobs:
+        return self._encode(values, verify=False)
+
+    def decode(self, cells: Blobs) -> list[NDArray[Any]]:
+        return list(map(cell.pixels, cells.views(), cells.facts))
+
+    def originals(self, cells: Blobs) -> Values:
+        return list(map(cell.original, cells.views(), cells.facts))
+
+    def files(self, cells: Blobs) -> list[bytes]:
+        """Each image as a file: the one that was written, or a lossless one of its pixels."""
+        return list(map(cell.file, cells.views(), cells.facts))
+
+    def _encode(self, values: Values, *, verify: bool) -> Blobs:
+        stored = [self._store(value, verify) for value in values]
+        facts = np.array([facts for _, facts in stored], cell.FACTS)
+        return self._blobs([data for data, _ in stored], facts)
+
+    def _store(self, value: Any, verify: bool) -> cell.Stored:
+        if not isinstance(value, str | os.PathLike | bytes | bytearray | memoryview):
+            return cell.from_pixels(value, self.format, self.quality, self.max_side)
+        path = Path(value) if isinstance(value, str | os.PathLike) else None
+        file = file_bytes(path or value, "an image")
+        try:
+            if self.recode:
+                return cell.recoded(file, self.format, self.quality, self.max_side)
+            return cell.from_file(file, verify=verify)
+        except DataError as error:
+            if path is None:
+                raise
+            raise DataError(f"{path}: {error}") from error.__cause__

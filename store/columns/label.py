@@ -1,0 +1,96 @@
+"""Columns of class labels."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from batchwell.store.cells import Ints
+from batchwell.store.columns.array import exactly
+from batchwell.store.columns.base import ColumnType, Values
+from batchwell.store.errors import DataError, OptionError, suggest
+
+
+@dataclass(frozen=True, repr=False)
+class Label(ColumnType[Ints]):
+    """A class a row, written as its name or number and read as its number.
+
+    `Label(names)` refuses any other name, unless `grow=True`. `Label()` learns from what is first
+    written: integers keep their values, and new names take the next numbers, in sorted order.
+    """
+
+    names: Sequence[str] = ()
+    grow: bool | None = field(default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = tuple(self.names)
+        if isinstance(self.names, str | set) or not all(isinstance(name, str) for name in names):
+            raise OptionError(f"Class names are a list of strings, not {self.names!r}.")
+        if len(set(names)) < len(names):
+            raise OptionError(f"The class name {Counter(names).most_common(1)[0][0]!r} repeats.")
+        self._set(names=list(map(str, names)), grow=not names if self.grow is None else self.grow)
+
+    @property
+    def varies(self) -> bool:
+        return False
+
+    @property
+    def record(self) -> np.dtype[Any]:
+        return np.dtype("<i8")
+
+    @property
+    def rows_per_step(self) -> int:
+        return 1 << 16
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.names)}
+
+    def widened(self, values: Values) -> Self:
+        if not self.grow:
+            return self
+        if new := _names_among(values) - self._numbers.keys():
+            return replace(self, names=[*self.names, *sorted(new)])
+        # Once plain integers are stored, a name could only take one of their numbers.
+        return self if self.names else replace(self, grow=False)
+
+    def encode(self, values: Values) -> Ints:
+        if names := _names_among(values):
+            if unknown := names - self._numbers.keys():
+                hint = suggest(min(unknown), self.names) if self.names else "It holds integers."
+                raise DataError(f"{min(unknown)!r} is not a class of this column. {hint}")
+            values = [self._numbers[value] if isinstance(value, str) else value for value in values]
+        numbers = exactly(values, np.int64)
+        if numbers.ndim != 1:
+            raise DataError(f"Expected one label a row, not shape {numbers.shape[1:]}.")
+        if self.names and (outside := numbers[(numbers < 0) | (numbers >= len(self.names))]).size:
+            raise DataError(f"{outside[0]} is not a class: there are {len(self.names)}, from 0.")
+        return numbers
+
+    def decode(self, cells: Ints) -> Ints:
+        return cells
+
+    def originals(self, cells: Ints) -> Values:
+        return [self.names[number] for number in cells.tolist()] if self.names else cells
+
+    def merged(self, other: ColumnType[Any]) -> Self | None:
+        if isinstance(other, type(self)):
+            if other._grew_from(self):
+                return other
+            if self._grew_from(other):
+                return self
+        return super().merged(other)
+
+    def _grew_from(self, older: Self) -> bool:
+        same_numbers = self.names[: len(older.names)] == older.names
+        return bool(older.grow) and same_numbers and self.chunk_bytes == older.chunk_bytes
+
+
+def _names_among(values: Values) -> set[str]:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        return set()
+    return {str(value) for value in values if isinstance(value, str)}

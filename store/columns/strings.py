@@ -1,0 +1,58 @@
+"""Columns of text and of bytes."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from batchwell.store.cells import Blobs
+from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, Values, wrong_kind
+from batchwell.store.errors import DataError
+
+
+@dataclass(frozen=True, repr=False)
+class Text(ColumnType[Blobs]):
+    """Strings, stored as UTF-8."""
+
+    @property
+    def rows_per_step(self) -> int:
+        return 1024
+
+    def encode(self, values: Values) -> Blobs:
+        for value in values:
+            if not isinstance(value, str):
+                raise wrong_kind("text", value)
+        # File names that are not UTF-8 hold lone surrogates, and must come back the same.
+        return self._blobs([value.encode(errors="surrogatepass") for value in values])
+
+    def decode(self, cells: Blobs) -> list[str]:
+        return [str(view, "utf-8", "surrogatepass") for view in cells.views()]
+
+
+@dataclass(frozen=True, repr=False)
+class Bytes(ColumnType[Blobs]):
+    """Bytes, or the contents of a `pathlib.Path`, stored as they came."""
+
+    compressible = False
+
+    def encode(self, values: Values) -> Blobs:
+        return self._blobs([file_bytes(value, "bytes or a Path") for value in values])
+
+    def decode(self, cells: Blobs) -> list[bytes]:
+        return [view.tobytes() for view in cells.views()]
+
+    files = decode
+
+
+def file_bytes(value: object, expected: str) -> bytes:
+    """`value` if it is bytes, or what the file holds if it is a path."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if not isinstance(value, os.PathLike):
+        raise wrong_kind(expected, value)
+    try:
+        with Path(value).open("rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_VALUE_BYTES:
+                raise DataError(f"{value} is past the limit of 2 GiB.")
+            return file.read()
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise DataError(f"{value} cannot be read: {error.strerror}.") from error

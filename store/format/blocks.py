@@ -1,0 +1,51 @@
+"""Blocks: the unit that is checksummed, compressed and read."""
+
+import threading
+
+import xxhash
+import zstandard
+
+from batchwell.store.cells import Buffer
+
+_GIL_KEPT_BYTES = 1 << 16
+_GIL_WORTH_BYTES = 1 << 20
+
+
+class _Codecs(threading.local):
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=3)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codecs = _Codecs()
+
+
+def checksum(data: bytes | memoryview) -> int:
+    """The 64-bit XXH3 of `data`."""
+    if not _GIL_KEPT_BYTES < len(data) < _GIL_WORTH_BYTES:
+        return xxhash.xxh3_64_intdigest(data)
+    # xxhash releases the GIL above 64 KB. For a photograph that saves 2 us and can cost 5 ms.
+    state = xxhash.xxh3_64()
+    for at in range(0, len(data), _GIL_KEPT_BYTES):
+        state.update(data[at : at + _GIL_KEPT_BYTES])
+    return state.intdigest()
+
+
+def compress(data: bytes | memoryview) -> bytes | memoryview:
+    """A zstandard frame where that saves an eighth, or else `data`. The size tells which."""
+    frame = _codecs.compressor.compress(data)
+    return frame if len(frame) * 8 < len(data) * 7 else data
+
+
+def expand(stored: bytes | memoryview, expected: int, size: int) -> Buffer | None:
+    """The `size` bytes that `stored` stands for, or None if it is damaged."""
+    if checksum(stored) != expected:
+        return None
+    if len(stored) == size:
+        return stored
+    try:
+        if zstandard.frame_content_size(stored) != size:
+            return None
+        return _codecs.decompressor.decompress(stored)
+    except zstandard.ZstdError:
+        return None

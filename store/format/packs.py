@@ -1,0 +1,93 @@
+"""Packs: the objects under data/. Chunks and pages share them, so a small commit is one file."""
+
+import re
+import secrets
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple
+
+from batchwell.store.cells import Buffer
+from batchwell.store.errors import CorruptDataError, StorageError
+from batchwell.store.format.blocks import checksum, compress, expand
+from batchwell.store.storage import Storage
+
+PACK_BYTES = 8 << 20
+UPLOADS = 3
+PACK_NAME = re.compile(r"data/[0-9a-f]{32}")
+
+
+class Span(NamedTuple):
+    """Where one block lies in a pack, and how to check and expand it."""
+
+    pack: str
+    offset: int
+    stored_bytes: int
+    expanded_bytes: int
+    checksum: int
+
+    def read(self, storage: Storage) -> Buffer:
+        if not PACK_NAME.fullmatch(self.pack):  # No stored name may reach outside the dataset.
+            raise CorruptDataError(f"{storage.location} refers to {self.pack!r}, which is no pack.")
+        stored = storage.require(self.pack, self.offset, self.stored_bytes)
+        data = expand(stored, self.checksum, self.expanded_bytes)
+        if data is None:
+            raise damaged(storage, self.pack, self.offset)
+        return data
+
+
+def damaged(storage: Storage, pack: str, offset: int) -> CorruptDataError:
+    return CorruptDataError(
+        f"{storage.location}/{pack} is damaged in the block at byte {offset}. "
+        "Restore it from a backup."
+    )
+
+
+class PackWriter:
+    """Fills packs, and stores the full ones in the background while the next is made."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._pool = ThreadPoolExecutor(UPLOADS, "batchwell-upload")
+        self._uploads: deque[Future[None]] = deque()
+        self._names: list[str] = []
+        self._pieces: list[Buffer] = []
+        self._size = 0
+
+    def add(self, described: bytes, before: Sequence[Buffer] = ()) -> Span:
+        """Adds the block `described`, right after the pieces `before`, and says where it lies."""
+        if not self._pieces:
+            self._names.append(f"data/{secrets.token_hex(16)}")
+        stored = compress(described)
+        offset = self._size + sum(map(len, before))
+        self._pieces += [*before, stored]
+        self._size = offset + len(stored)
+        if self._size >= PACK_BYTES:
+            if len(self._uploads) == UPLOADS:
+                self._uploads.popleft().result()
+            self._uploads.append(self._pool.submit(self._create, *self._seal()))
+        return Span(self._names[-1], offset, len(stored), len(described), checksum(stored))
+
+    def flush(self) -> None:
+        """Returns once all that was added is durable."""
+        if self._pieces:
+            self._create(*self._seal())
+        while self._uploads:
+            self._uploads.popleft().result()
+
+    def close(self, *, discard: bool) -> None:
+        """Ends the threads. With `discard`, also removes every pack that this writer stored."""
+        self._pool.shutdown(cancel_futures=True)
+        self._pieces.clear()
+        for name in self._names if discard else ():
+            with suppress(StorageError):  # No version names it, so at worst it wastes space.
+                self._storage.delete(name)
+
+    def _seal(self) -> tuple[str, list[Buffer]]:
+        pieces, self._pieces, self._size = self._pieces, [], 0
+        return self._names[-1], pieces
+
+    def _create(self, name: str, pieces: list[Buffer]) -> None:
+        if not self._storage.create(name, pieces):
+            raise StorageError(f"{self._storage.location}/{name} exists, though its name is new.")

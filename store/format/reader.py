@@ -1,0 +1,82 @@
+"""Reads rows of one stored column."""
+
+from typing import Any
+
+import numpy as np
+
+from batchwell.store.cells import Blobs, Bytes, Cells, Ints, Records, allocate, starts_of
+from batchwell.store.columns.base import ColumnType
+from batchwell.store.errors import CorruptDataError
+from batchwell.store.format.blocks import expand
+from batchwell.store.format.locator import Locator
+from batchwell.store.format.manifest import Run, totals
+from batchwell.store.format.packs import damaged
+from batchwell.store.storage import Storage
+from batchwell.store.storage.base import Ranges
+
+
+class ColumnReader:
+    """Checks every block that it reads. Safe across threads and `fork`."""
+
+    def __init__(self, storage: Storage, column: ColumnType[Any], run: Run, *, keep: bool) -> None:
+        """With `keep`, the column stays in memory once it has been read enough to pay for that."""
+        self._storage, self._column = storage, column
+        self._locator = Locator(storage, column, run)
+        self._rows, _, self._blocks_before_keeping, _ = totals([*run.pages, *run.tail])
+        self._keep = keep
+        self._kept: Cells | None = None
+
+    def read(self, rows: Ints) -> Cells:
+        """The cells of `rows`, which must exist. They may share memory, so do not change them."""
+        if self._keep and self._blocks_before_keeping < 0:
+            self._keep = False  # Other threads read on as before while this one loads.
+            self._load_all()
+        if self._kept is not None:
+            return self._kept.take(rows, axis=0)
+        return self._read(rows)
+
+    def _load_all(self) -> None:
+        try:
+            self._kept = self._read(np.arange(self._rows))
+        except CorruptDataError:
+            self._kept = None  # Only a read of the damaged rows should fail.
+
+    def _read(self, rows: Ints) -> Cells:
+        located = self._locator.locate(rows)
+        blocks = np.unique(located.blocks)
+        self._blocks_before_keeping -= len(blocks)
+        data, block_starts = self._read_blocks(self._locator.places.take(blocks))
+        starts = block_starts[blocks.searchsorted(located.blocks)] + located.starts
+        if located.facts is not None:
+            return Blobs(data, starts, located.facts)
+        record = self._column.record
+        values = np.frombuffer(data, record, block_starts[-1] // record.itemsize)
+        return values.take(starts // record.itemsize, axis=0)
+
+    def _read_blocks(self, places: Records) -> tuple[Bytes, Ints]:
+        """The blocks, checked and expanded, end to end; and where each starts."""
+        stored_at, expanded_at = starts_of(places["stored_bytes"]), starts_of(places["size"])
+        stored = allocate(stored_at[-1])
+        self._storage.read_ranges(self._ranges(places, stored_at), stored)
+        out = stored if stored_at[-1] == expanded_at[-1] else allocate(expanded_at[-1])
+        view, at, to = stored.data, 0, 0
+        for chunk, offset, stored_bytes, size, checksum in places.tolist():
+            block = expand(view[at : at + stored_bytes], checksum, size)
+            if block is None:
+                raise damaged(self._storage, self._locator.pack_of(chunk), offset)
+            if out is not stored:
+                out.data[to : to + size] = block  # type: ignore[assignment]
+            at, to = at + stored_bytes, to + size
+        return out, expanded_at
+
+    def _ranges(self, places: Records, stored_at: Ints) -> Ranges:
+        """One range for each run of blocks that touch."""
+        chunks, shift = places["chunk"], places["offset"] - stored_at[:-1]
+        edges = np.ones(len(places) + 1, bool)
+        edges[1:-1] = (chunks[1:] != chunks[:-1]) | (shift[1:] != shift[:-1])
+        bounds = edges.nonzero()[0]
+        firsts, packs = bounds[:-1], dict[str, int]()
+        names = map(self._locator.pack_of, chunks[firsts].tolist())
+        objects = np.array([packs.setdefault(name, len(packs)) for name in names], np.int64)
+        sizes = stored_at[bounds[1:]] - stored_at[firsts]
+        return Ranges(list(packs), objects, places["offset"][firsts], sizes)

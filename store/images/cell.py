@@ -1,0 +1,91 @@
+"""An image's stored form: a file, a JPEG file followed by its seek index, or bare pixels.
+
+Pillow and numba are imported where they are needed, so that opening a dataset loads neither.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+FILE, INDEXED_JPEG, PLANES = range(3)
+
+FACTS = np.dtype(
+    [
+        ("size", "<u4"),
+        ("file_bytes", "<u4"),
+        ("height", "<u4"),  # Upright, as is the width.
+        ("width", "<u4"),
+        ("kind", "u1"),
+        ("orientation", "u1"),  # EXIF's, for INDEXED_JPEG.
+        ("channels", "<u2"),  # 1 or 3, for PLANES and INDEXED_JPEG.
+    ]
+)
+Stored: TypeAlias = tuple[bytes, tuple[int, ...]]
+
+SMALL_PIXELS = 64 * 64
+"""Up to this size, pixels are stored bare: decoding a PNG would cost many times the read."""
+
+
+def from_file(file: bytes, *, verify: bool) -> Stored:
+    """The cell of an image file. With `verify`, it is known to decode."""
+    from batchwell.store.images import pillow
+
+    if file.startswith(b"\xff\xd8"):
+        from batchwell.store.images.jpeg_index import build_index
+
+        if jpeg := build_index(file):
+            orientation = pillow.orientation(file) if jpeg.has_metadata else 1
+            size = (jpeg.width, jpeg.height) if orientation > 4 else (jpeg.height, jpeg.width)
+            return file + jpeg.index, (
+                0,
+                len(file),
+                *size,
+                INDEXED_JPEG,
+                orientation,
+                jpeg.channels,
+            )
+    return file, (0, len(file), *pillow.upright_size(file, verify=verify), FILE, 1, 0)
+
+
+def from_pixels(
+    image: Any, format: str | None, quality: int | None, max_side: int | None
+) -> Stored:
+    """The cell of an array or a PIL image."""
+    from batchwell.store.images import pillow
+
+    array = pillow.shrunk(pillow.as_array(image), max_side)
+    small = array.shape[0] * array.shape[1] <= SMALL_PIXELS
+    if format is None and small and array.dtype == np.uint8 and array.shape[2:] in [(), (3,)]:
+        planes = np.atleast_3d(array).transpose(2, 0, 1)
+        return planes.tobytes(), (0, 0, *array.shape[:2], PLANES, 1, len(planes))
+    return from_file(pillow.save(array, format, quality), verify=False)
+
+
+def recoded(file: bytes, format: str | None, quality: int | None, max_side: int | None) -> Stored:
+    from batchwell.store.images import pillow
+
+    return from_pixels(pillow.decode(file), format, quality, max_side)
+
+
+def pixels(data: memoryview, facts: Any) -> NDArray[Any]:
+    """The image as a new, upright array."""
+    if facts["kind"] != PLANES:
+        from batchwell.store.images import pillow
+
+        return pillow.decode(file(data, facts))
+    planes = np.frombuffer(data, np.uint8).reshape(-1, facts["height"], facts["width"])
+    return (planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)).copy()
+
+
+def file(data: memoryview, facts: Any) -> bytes:
+    if facts["kind"] != PLANES:
+        return data[: facts["file_bytes"]].tobytes()
+    from batchwell.store.images import pillow
+
+    return pillow.save(pixels(data, facts), None, None)
+
+
+def original(data: memoryview, facts: Any) -> bytes | NDArray[Any]:
+    """What was written: a file, or pixels."""
+    return pixels(data, facts) if facts["kind"] == PLANES else file(data, facts)

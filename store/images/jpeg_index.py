@@ -1,0 +1,2 @@
+def build_index(file):
+    return None

@@ -1,0 +1,180 @@
+"""Whole images, through Pillow, and through OpenCV for the 16-bit colour that Pillow lacks."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from batchwell.store.cells import Bytes
+from batchwell.store.columns.base import wrong_kind
+from batchwell.store.errors import DataError
+from batchwell.store.images.limits import MAX_PIXELS, TOO_LARGE
+
+_ARRAY_MODES = {"L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16B", "I;16L", "I;16N"}
+_BITS_PER_SAMPLE = 258
+
+
+@contextmanager
+def _opened(file: bytes) -> Iterator[Image.Image]:
+    """The image, not yet decoded. Whatever goes wrong inside the block is a `DataError`."""
+    try:
+        image = Image.open(io.BytesIO(file))
+        if image.format == "EPS":  # Pillow would run it as a program, in Ghostscript.
+            raise UnidentifiedImageError
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield image
+    except Image.DecompressionBombError:
+        raise DataError(TOO_LARGE) from None
+    except UnidentifiedImageError:
+        cause = "is not an image, or its header is damaged" if file else "is empty"
+        raise DataError(f"The file {cause}.") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on bad bytes.
+        raise DataError(f"The image cannot be decoded: {error}.") from error
+
+
+def _orientation(image: Image.Image) -> int:
+    found = image.getexif().get(ExifTags.Base.Orientation)
+    return int(found) if found in range(1, 9) else 1
+
+
+def orientation(file: bytes) -> int:
+    with _opened(file) as image:
+        return _orientation(image)
+
+
+def upright_size(file: bytes, *, verify: bool) -> tuple[int, int]:
+    """Height and width. With `verify`, the whole image is decoded to prove that it can be."""
+    with _opened(file) as image:
+        if verify or image.format != "JPEG":  # Other formats may change their size as they load.
+            image.load()
+        return image.size if _orientation(image) > 4 else image.size[::-1]
+
+
+def load(file: bytes) -> Image.Image:
+    """The upright image, in its own mode."""
+    with _opened(file) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return image
+
+
+def decode(file: bytes) -> NDArray[Any]:
+    """The upright pixels, with their depth and channels. Palettes and CMYK become RGB."""
+    with _opened(file) as image:
+        if _is_deep_colour(image, file):
+            return _decode_deep(file, _orientation(image) if image.format == "PNG" else 1)
+        image.load()
+        return _array_of(image)
+
+
+def _array_of(image: Image.Image) -> NDArray[Any]:
+    turn = _orientation(image)
+    if image.mode not in _ARRAY_MODES:
+        colour = "RGBA" if image.has_transparency_data else "RGB"
+        image = image.convert("L" if image.mode == "1" else colour)
+    array = upright(np.asarray(image), turn)
+    return array.astype(array.dtype.newbyteorder("="), order="C")
+
+
+def upright(array: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """A view of stored pixels as EXIF's `orientation` says they are to be shown."""
+    array = array.swapaxes(0, 1) if orientation > 4 else array
+    return array[
+        :: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1
+    ]
+
+
+def _is_deep_colour(image: Any, file: bytes) -> bool:
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "TIFF":
+        return 16 in image.tag_v2.get(_BITS_PER_SAMPLE, ())
+    return bool(image.format == "PNG" and file[24] == 16)
+
+
+def _decode_deep(file: bytes, orientation: int) -> NDArray[Any]:
+    import cv2
+
+    array = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_UNCHANGED)
+    if array is None:
+        raise ValueError("its 16-bit data is damaged")
+    return upright(_swap_red_and_blue(array), orientation).copy()
+
+
+def _swap_red_and_blue(array: NDArray[Any]) -> NDArray[Any]:
+    return array[..., [2, 1, 0, 3][: array.shape[2]]]
+
+
+def as_array(image: object) -> NDArray[Any]:
+    """The pixels of a PIL image or an array, if they can be stored without loss."""
+    if isinstance(image, Image.Image):
+        try:
+            image = _array_of(image)
+        except OSError as error:
+            raise DataError(f"The image cannot be decoded: {error}.") from error
+    if not hasattr(image, "__array__"):
+        raise wrong_kind("a path, bytes, a PIL image or an array", image)
+    array = np.asarray(image)
+    array = array[..., 0] if array.shape[2:] == (1,) else array
+    channels = {"uint8": [(), (2,), (3,), (4,)], "uint16": [(), (3,), (4,)]}
+    allowed = channels.get(array.dtype.name, [()] if array.dtype in ("int32", "float32") else [])
+    if array.ndim < 2 or array.shape[2:] not in allowed or not array.size:
+        raise DataError(
+            "An image is uint8 or uint16 of shape (H, W), (H, W, 3) or (H, W, 4), or a gray int32 "
+            f"or float32. This is {array.dtype} of shape {array.shape}."
+        )
+    if array.shape[0] * array.shape[1] > MAX_PIXELS:
+        raise DataError(TOO_LARGE)
+    return array
+
+
+def to_8_bit(array: NDArray[Any]) -> Bytes:
+    """Gray (H, W) or RGB (H, W, 3), with depth scaled and alpha dropped."""
+    if array.ndim == 3:
+        array = array[..., 0] if array.shape[2] == 2 else array[..., :3]
+    if array.dtype == np.uint8:
+        return array
+    white = 1 if array.dtype.kind == "f" else 65535
+    if not 0 <= array.min() <= array.max() <= white:
+        raise DataError(
+            f"The {array.dtype} image runs from {array.min()} to {array.max()}, and only 0 to "
+            f"{white} scales to 8 bits. Store it in an Array column."
+        )
+    return (array * np.float32(255 / white)).round().astype(np.uint8)
+
+
+def shrunk(array: NDArray[Any], max_side: int | None) -> NDArray[Any]:
+    """`array`, or an antialiased 8-bit copy whose longer side is `max_side`."""
+    if max_side is None or max(array.shape[:2]) <= max_side:
+        return array
+    height, width = (
+        max(round(side * max_side / max(array.shape[:2])), 1) for side in array.shape[:2]
+    )
+    image = Image.fromarray(to_8_bit(array))
+    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+
+
+def save(array: NDArray[Any], format: str | None, quality: int | None) -> bytes:
+    """A file of the pixels: lossless, unless there is a `quality`."""
+    if array.dtype == np.uint16 and array.ndim == 3 and quality is None:
+        import cv2
+
+        return cv2.imencode(".png", _swap_red_and_blue(array))[1].tobytes()
+    out = io.BytesIO()
+    try:
+        if quality is not None:
+            Image.fromarray(to_8_bit(array)).save(out, format, quality=quality)
+        elif array.dtype.itemsize == 4:
+            Image.fromarray(array).save(out, "tiff", compression="tiff_deflate")
+        else:
+            Image.fromarray(array).save(out, "png", compress_level=1)
+    except (OSError, ValueError) as error:
+        raise DataError(f"An image of shape {array.shape} cannot be saved: {error}.") from error
+    return out.getvalue()

@@ -1,0 +1,85 @@
+"""The one interface behind reading, ingesting and loading."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from batchwell.store.cells import Cells, Ints
+from batchwell.store.columns import Schema
+from batchwell.store.columns.base import Values
+
+
+class Source(ABC):
+    """Rows that never change. It can be pickled, and read from many threads at once."""
+
+    schema: Schema
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Equal for the same rows in the same order, wherever they are copied to."""
+
+    @abstractmethod
+    def read(self, column: str, rows: Ints) -> Values:
+        """The values of `rows`, which exist, in any form that the column's type takes."""
+
+    def cells(self, column: str, rows: Ints) -> Cells:
+        """The same values in their stored form, for a reader or a loader to decode."""
+        cells: Cells = self.schema[column].encode_for_loading(self.read(column, rows))
+        return cells
+
+    def ids(self, rows: Ints) -> Ints:
+        """The rows' ids, which views keep."""
+        return rows
+
+    def row_bytes(self, column: str) -> int:
+        """About how large one value is, so that a loader can size its reads."""
+        kind = self.schema[column]
+        return 100_000 if kind.varies and not kind.compressible else kind.record.itemsize
+
+    def describe(self, row: int) -> str:
+        """How an error names a row: with its file, where the source has a `path` column."""
+        if "path" in self.schema:
+            return f"row {row} ({self.read('path', np.array([row]))[0]})"
+        return f"row {row}"
+
+
+class Selection(Source):
+    """Some rows of another source, in a given order. It copies no data."""
+
+    def __init__(self, source: Source, rows: Ints) -> None:
+        self._source: Source = source._source if isinstance(source, Selection) else source
+        self._rows: Ints = source._rows[rows] if isinstance(source, Selection) else rows
+        self.schema = source.schema
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def identity(self) -> str:
+        return f"{len(self)} rows ({digest(self._rows)}) of {self._source.identity}"
+
+    def read(self, column: str, rows: Ints) -> Values:
+        return self._source.read(column, self._rows[rows])
+
+    def cells(self, column: str, rows: Ints) -> Cells:
+        return self._source.cells(column, self._rows[rows])
+
+    def ids(self, rows: Ints) -> Ints:
+        return self._source.ids(self._rows[rows])
+
+    def row_bytes(self, column: str) -> int:
+        return self._source.row_bytes(column)
+
+    def describe(self, row: int) -> str:
+        return self._source.describe(int(self._rows[row]))
+
+
+def digest(data: Any) -> str:
+    """A short fingerprint of bytes or of a contiguous array, for an identity."""
+    return xxhash.xxh3_64_hexdigest(data)

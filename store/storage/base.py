@@ -1,0 +1,59 @@
+"""The few calls that the store needs from a back end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from batchwell.store.cells import Buffer, Bytes, Ints
+from batchwell.store.errors import StorageError
+
+
+class Ranges(NamedTuple):
+    """Byte ranges to read. Range i lies in the object `names[objects[i]]`."""
+
+    names: Sequence[str]
+    objects: Ints
+    offsets: Ints
+    sizes: Ints
+
+
+class Storage(ABC):
+    """Named, immutable objects. Safe across threads and `fork`. A failure is a `StorageError`."""
+
+    location: str
+
+    @abstractmethod
+    def read(self, name: str, offset: int = 0, size: int | None = None) -> bytes | None:
+        """A range of an object, short where the object ends. None if there is no such object."""
+
+    @abstractmethod
+    def create(self, name: str, pieces: Sequence[Buffer]) -> bool:
+        """Stores the joined pieces, atomically and durably. False if the name is taken."""
+
+    @abstractmethod
+    def write_hint(self, name: str, data: bytes) -> None:
+        """Overwrites the one kind of object that may be lost or stale."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Removes an object, if it is there."""
+
+    @abstractmethod
+    def names(self, prefix: str = "") -> Iterator[str]:
+        """The objects in the folder `prefix` (which ends in a slash) and below it."""
+
+    def require(self, name: str, offset: int, size: int) -> bytes:
+        """Like `read`, for an object that a version refers to."""
+        data = self.read(name, offset, size)
+        if data is None:
+            raise StorageError(f"{self.location}/{name} is missing. Restore it from a backup.")
+        return data
+
+    def read_ranges(self, ranges: Ranges, out: Bytes) -> None:
+        """Reads `ranges` end to end into `out`. What lies past an object's end reads as zeros."""
+        at = 0
+        for index, offset, size in zip(*(column.tolist() for column in ranges[1:]), strict=True):
+            out.data[at : at + size] = self.require(ranges.names[index], offset, size).ljust(
+                size, b"\0"
+            )
+            at += size

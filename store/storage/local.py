@@ -1,0 +1,106 @@
+"""Objects as files in a folder."""
+
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from batchwell.store.cells import Buffer, Bytes
+from batchwell.store.errors import StorageError
+from batchwell.store.storage.base import Ranges, Storage
+
+FEW_RANGES = 4
+"""Up to this many ranges are read from Python, so that a point read never has to load numba."""
+
+
+class LocalStorage(Storage):
+    """Holds no file open between calls, so there is nothing to leak or to share with a fork."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().absolute()
+        self.location = str(self.root)
+
+    def read(self, name: str, offset: int = 0, size: int | None = None) -> bytes | None:
+        try:
+            with open(f"{self.location}/{name}", "rb") as file:  # noqa: PTH123 (a Path costs 3 us)
+                file.seek(offset)
+                return file.read(size)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise self._failure("read", name, error) from error
+
+    def read_ranges(self, ranges: Ranges, out: Bytes) -> None:
+        if len(ranges.sizes) > FEW_RANGES:
+            from batchwell.store.native.files import read_ranges
+
+            if read_ranges([f"{self.location}/{name}" for name in ranges.names], *ranges[1:], out):
+                return
+        # After a failed native read, this finds the cause and names it.
+        super().read_ranges(ranges, out)
+
+    def create(self, name: str, pieces: Sequence[Buffer]) -> bool:
+        with self._staged(name, pieces, durable=True) as (staged, path):
+            try:
+                # Unlike a rename, a link fails if the name is taken.
+                os.link(staged, path)
+            except FileExistsError:
+                return False
+            _sync_folder(path.parent)
+        return True
+
+    def write_hint(self, name: str, data: bytes) -> None:
+        with self._staged(name, [data], durable=False) as (staged, path):
+            staged.replace(path)
+
+    def delete(self, name: str) -> None:
+        try:
+            (self.root / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise self._failure("delete", name, error) from error
+
+    def names(self, prefix: str = "") -> Iterator[str]:
+        for folder, _, files in os.walk(self.root / prefix):
+            yield from (Path(folder, file).relative_to(self.root).as_posix() for file in files)
+
+    @contextmanager
+    def _staged(
+        self, name: str, pieces: Sequence[Buffer], *, durable: bool
+    ) -> Iterator[tuple[Path, Path]]:
+        """Gives a complete temporary file, and the path that it is meant for."""
+        path = self.root / name
+        staged = path.with_name(f".{secrets.token_hex(8)}.tmp")
+        try:
+            _make_folder(path.parent)
+            file = staged.open("xb")
+            try:
+                with file:
+                    file.writelines(pieces)  # type: ignore[arg-type]
+                    file.flush()
+                    if durable:
+                        os.fsync(file.fileno())
+                yield staged, path
+            finally:
+                staged.unlink(missing_ok=True)
+        except OSError as error:
+            raise self._failure("write", name, error) from error
+
+    def _failure(self, verb: str, name: str, error: OSError) -> StorageError:
+        return StorageError(f"Cannot {verb} {self.root / name}: {error.strerror or error}.")
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new name survives a power cut only once its folder is synced."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

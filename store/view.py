@@ -1,0 +1,155 @@
+"""Reading rows and columns of any source."""
+
+import math
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from batchwell.store.cells import Ints
+from batchwell.store.columns import Bytes, Image, Schema, column_of
+from batchwell.store.columns.base import Values
+from batchwell.store.errors import OptionError, RowError, whole
+from batchwell.store.hashing import mix, to_unit
+from batchwell.store.source import Selection, Source
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+Many: TypeAlias = slice | Sequence[int] | Sequence[bool] | NDArray[Any]
+
+
+class View:
+    """Rows to read, by position, slice, list or mask. Taking some of them copies no data."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @property
+    def schema(self) -> Schema:
+        """Each column's type, by name."""
+        return self.source.schema
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @overload
+    def __getitem__(self, key: str) -> "Column": ...
+    @overload
+    def __getitem__(self, key: int) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, key: Many) -> "View": ...
+    def __getitem__(self, key: str | int | Many) -> "Column | dict[str, Any] | View":
+        """A name gives a column, a position gives that row's values, and the rest give a view."""
+        if isinstance(key, str):
+            return Column(self.source, key)
+        rows, single = _rows_of(key, len(self))
+        if single:
+            return {name: Column(self.source, name).decode(rows)[0] for name in self.schema}
+        return View(Selection(self.source, rows))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        columns = [self[name] for name in self.schema]
+        names = list(self.schema)
+        return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+
+    def __repr__(self) -> str:
+        return f"<View: {len(self)} rows, {dict(self.schema)}>"
+
+    def split(self, shares: Sequence[float], *, seed: int = 0) -> tuple["View", ...]:
+        """Deals the rows into views of about these shares, which must add up to 1.
+
+        A row's side depends only on `seed` and its id, so it stays there as the dataset grows.
+        """
+        given = np.asarray(shares)
+        if given.ndim != 1 or given.dtype.kind not in "iuf" or (given <= 0).any():
+            raise OptionError(f"shares is a list of positive fractions, not {shares!r}.")
+        if not math.isclose(given.sum(), 1, abs_tol=1e-6):
+            raise OptionError(f"shares must add up to 1, and {shares!r} gives {given.sum():g}.")
+        ids = self.source.ids(np.arange(len(self))).astype(np.uint64)
+        key = mix(np.array([whole("seed", seed, 0)], np.uint64), _SPLIT)
+        sides = given.cumsum()[:-1].searchsorted(to_unit(mix(key, ids)), "right")
+        views = tuple(self[sides == side] for side in range(len(given)))
+        for share, view in zip(shares, views, strict=True):
+            if not len(view):
+                raise OptionError(
+                    f"The share {share} got none of the {len(self)} rows with seed {seed}. "
+                    "Use a larger share or another seed."
+                )
+        return views
+
+
+_SPLIT = np.uint64(0x73706C6974)  # Keeps splits apart from a loader's draws of the same seed.
+
+
+class Column:
+    """One column of one version. Numbers come as an array, and other values as a list."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        self._source, self._name = source, name
+        self._type = None if name == "_id" else column_of(source.schema, name)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, key: int | Many) -> Any:
+        rows, single = _rows_of(key, len(self))
+        return self.decode(rows)[0] if single else self.decode(rows)
+
+    def __iter__(self) -> Iterator[Any]:
+        step = min(self._type.rows_per_step, 1024) if self._type else 1024
+        for at in range(0, len(self), step):
+            yield from self[at : at + step]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[:], dtype)
+
+    def __repr__(self) -> str:
+        return f"<Column {self._name!r}: {len(self)} rows, {self._type or 'ids'}>"
+
+    def decode(self, rows: Ints) -> Values:
+        """The values at positions that are known to exist."""
+        if self._type is None:
+            return self._source.ids(rows)
+        return (
+            self._type.decode(self._source.cells(self._name, rows)) if len(rows) else self._none()
+        )
+
+    def raw(self, key: int | Many) -> Any:
+        """The file of an image, byte for byte as it came; or a list of them, for many rows."""
+        rows, single = _rows_of(key, len(self))
+        if not isinstance(self._type, Image | Bytes):
+            raise OptionError(f"Column {self._name!r} holds no files: it is {self._type}.")
+        files = self._type.files(self._source.cells(self._name, rows)) if len(rows) else []
+        return files[0] if single else files
+
+    def pil(self, row: int) -> "PIL.Image.Image":
+        """An image as Pillow opens it, turned upright."""
+        from batchwell.store.images.pillow import load
+
+        return load(self.raw(row))
+
+    def _none(self) -> Values:
+        return [] if self._type is None or self._type.varies else np.empty(0, self._type.record)
+
+
+def _rows_of(key: object, length: int) -> tuple[Ints, bool]:
+    """The positions that an index stands for, and whether it names a single row."""
+    if isinstance(key, slice):
+        return np.arange(*key.indices(length)), False
+    index = np.asarray(key)
+    if index.dtype == bool and index.ndim == 1:
+        if len(index) != length:
+            raise RowError(f"The mask has {len(index)} entries, and there are {length} rows.")
+        return index.nonzero()[0], False
+    huge = isinstance(key, Integral) and index.dtype == object
+    if index.ndim > 1 or not (index.dtype.kind in "iu" or huge or not index.size):
+        raise RowError(f"Rows are chosen by an integer, slice, list or mask, not by {key!r}.")
+    flat = index.reshape(-1)
+    if (outside := flat[(flat < -length) | (flat >= length)]).size:
+        raise RowError(f"There is no row {outside[0]}: there are {length} rows.")
+    rows = flat.astype(np.int64)
+    rows[rows < 0] += length
+    return rows, index.ndim == 0
