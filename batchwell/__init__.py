@@ -24,7 +24,8 @@ _NAMES = {
     "layers.loader": "Loader",
     "store.columns": "Array Bytes Image Label Text",
     "store.errors": "ColumnError ConflictError CorruptDataError DataError Error ExistsError "
-    "MissingExtraError NotFoundError OptionError ReadOnlyError RowError StorageError TransformError",
+    "MissingExtraError NotFoundError OptionError ReadOnlyError RowError StorageError "
+    "TransformError",
     "store.view": "View",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -53,10 +53,13 @@ class Dataset(View):
                 f"Version {self.version} of {self.location} was opened by number, so it is "
                 "read-only. To write, open the dataset without a version."
             )
-        change = commit.Commit(self.source.storage, self.source, self.schema, message)
+        # With a schema of its own, in case the caller has changed a list of class names in ours.
+        base = Snapshot(self.source.storage, self.source.entry)
+        change = commit.Commit(base.storage, base, base.schema, message)
         with change as writer:
             yield writer
-        self.source = change.result
+        if change.result.entry.version > self.version:  # A write that overlapped may be ahead.
+            self.source = change.result
 
     def log(self) -> list[Version]:
         """The versions up to this one, newest first."""

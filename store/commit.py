@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import TracebackType
 
 from batchwell.store.columns import Schema, check_schema
-from batchwell.store.errors import ConflictError, ExistsError, OptionError
+from batchwell.store.errors import ConflictError, ExistsError, OptionError, StorageError
 from batchwell.store.format import log
 from batchwell.store.format.manifest import Ref, Root
 from batchwell.store.format.packs import PACK_NAME, PackWriter
@@ -43,7 +43,7 @@ class Commit:
     """A `with` block that gives a `Writer`, and commits its rows unless the block raises.
 
     The rows go after those of `base`, or with `replace` take their place. Without a `base` they
-    start a dataset, which appears only if they land. Afterwards `result` is the new version.
+    start a dataset, which appears only once they are stored. Afterwards `result` is the version.
     """
 
     result: Snapshot
@@ -87,20 +87,37 @@ class Commit:
             head = _publish_first(self._storage, self._writer.schema)
         if not self._writer.rows and not self._replace:
             return head
+        self._check_same_dataset(head)
         while True:
             entry = log.Entry.after(head.entry, self._message, self._on(head, chunks).to_json())
             # Packs must be durable before an entry names them. A crash between these steps then
             # leaves unused files, never a version with missing rows.
             self._packs.flush()
-            self._may_have_landed = True
-            if log.publish(self._storage, entry):
+            if self._publish(entry):
                 return Snapshot(self._storage, entry)
-            self._may_have_landed = False
             # Each lost race is another writer's commit, so retrying without limit makes progress.
             winner = log.require_entry(self._storage, entry.version)
             head = Snapshot(self._storage, log.last_entry(self._storage, winner))
             if self._replace:
                 raise self._conflict(head, "its rows would be replaced unseen")
+
+    def _publish(self, entry: log.Entry) -> bool:
+        self._may_have_landed = True
+        try:
+            self._may_have_landed = log.publish(self._storage, entry)
+        except StorageError as error:
+            advice = "The commit may have landed, so check the log before you retry."
+            raise StorageError(f"{error} {advice}") from error
+        return self._may_have_landed
+
+    def _check_same_dataset(self, head: Snapshot) -> None:
+        """An entry that followed a deleted one would name deleted packs, in another's log."""
+        stored = log.read_entry(self._storage, head.entry.version)
+        if stored is None or stored.token != head.entry.token:
+            raise ConflictError(
+                f"{self._storage.location} was deleted or replaced after it was opened. "
+                "Nothing was written. Open the dataset again, and retry."
+            )
 
     def _on(self, head: Snapshot, chunks: Mapping[str, Sequence[Ref]]) -> Root:
         """The root that results from landing on `head`."""

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from numbers import Integral
+from typing import Self
 
 
 class Error(Exception):
@@ -11,6 +12,10 @@ class Error(Exception):
     def __str__(self) -> str:
         # KeyError would show the message in quotes.
         return str(self.args[0]) if self.args else ""
+
+    def within(self, place: str) -> Self:
+        """The same error, led by the place where it arose."""
+        return type(self)(f"{place}: {self}")
 
 
 class NotFoundError(Error, FileNotFoundError):

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchwell.store.cells import Cells, Ints, starts_of
 from batchwell.store.columns.base import Values
-from batchwell.store.errors import CorruptDataError, NotFoundError, whole
+from batchwell.store.errors import CorruptDataError, NotFoundError, StorageError, whole
 from batchwell.store.format import log
 from batchwell.store.format.manifest import Root, totals
 from batchwell.store.format.reader import ColumnReader
@@ -61,7 +61,11 @@ class Snapshot(Source):
         if column not in self._readers:
             run, keep = self.root.runs[column], column in self._small_columns
             self._readers[column] = ColumnReader(self.storage, self.schema[column], run, keep=keep)
-        return self._readers[column].read(rows)
+        try:
+            return self._readers[column].read(rows)
+        except (CorruptDataError, StorageError) as error:
+            place = f"Column {column!r} of version {self.entry.version}"
+            raise error.within(place) from error.__cause__
 
     def ids(self, rows: Ints) -> Ints:
         first_ids, first_rows = self._id_ranges
@@ -79,7 +83,7 @@ class Snapshot(Source):
     def describe(self, row: int) -> str:
         try:
             return super().describe(row)
-        except CorruptDataError:
+        except (CorruptDataError, StorageError):
             return f"row {row}"
 
     @cached_property

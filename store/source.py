@@ -57,6 +57,9 @@ class Selection(Source):
         self._rows: Ints = source._rows[rows] if isinstance(source, Selection) else rows
         self.schema = source.schema
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Selection, (self._source, self._rows)
+
     def __len__(self) -> int:
         return len(self._rows)
 

@@ -1,14 +1,15 @@
 """Reading rows and columns of any source."""
 
 import math
+import reprlib
 from collections.abc import Iterator, Sequence
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, TypeAlias, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from batchwell.store.cells import Ints
+from batchwell.store.cells import Blobs, Ints
 from batchwell.store.columns import Bytes, Image, Schema, column_of
 from batchwell.store.columns.base import Values
 from batchwell.store.errors import OptionError, RowError, whole
@@ -24,8 +25,9 @@ Many: TypeAlias = slice | Sequence[int] | Sequence[bool] | NDArray[Any]
 class View:
     """Rows to read, by position, slice, list or mask. Taking some of them copies no data."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, *, splits: int = 0) -> None:
+        """`splits` counts the splits that these rows came through."""
+        self.source, self._splits = source, splits
 
     @property
     def schema(self) -> Schema:
@@ -48,7 +50,7 @@ class View:
         rows, single = _rows_of(key, len(self))
         if single:
             return {name: Column(self.source, name).decode(rows)[0] for name in self.schema}
-        return View(Selection(self.source, rows))
+        return View(Selection(self.source, rows), splits=self._splits)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         columns = [self[name] for name in self.schema]
@@ -62,16 +64,22 @@ class View:
         """Deals the rows into views of about these shares, which must add up to 1.
 
         A row's side depends only on `seed` and its id, so it stays there as the dataset grows.
+        Splitting a side again draws anew.
         """
-        given = np.asarray(shares)
-        if given.ndim != 1 or given.dtype.kind not in "iuf" or (given <= 0).any():
+        given = np.asarray(shares, object)
+        if given.ndim != 1 or not all(isinstance(one, Real) and float(one) > 0 for one in given):
             raise OptionError(f"shares is a list of positive fractions, not {shares!r}.")
+        given = given.astype(float)
         if not math.isclose(given.sum(), 1, abs_tol=1e-6):
             raise OptionError(f"shares must add up to 1, and {shares!r} gives {given.sum():g}.")
         ids = self.source.ids(np.arange(len(self))).astype(np.uint64)
-        key = mix(np.array([whole("seed", seed, 0)], np.uint64), _SPLIT)
+        # The draws that chose these rows cover only part of 0..1, so they cannot divide them again.
+        key = mix(np.array([whole("seed", seed, 0)], np.uint64), _SPLIT + np.uint64(self._splits))
         sides = given.cumsum()[:-1].searchsorted(to_unit(mix(key, ids)), "right")
-        views = tuple(self[sides == side] for side in range(len(given)))
+        views = tuple(
+            View(Selection(self.source, np.flatnonzero(sides == side)), splits=self._splits + 1)
+            for side in range(len(given))
+        )
         for share, view in zip(shares, views, strict=True):
             if not len(view):
                 raise OptionError(
@@ -113,43 +121,54 @@ class Column:
         """The values at positions that are known to exist."""
         if self._type is None:
             return self._source.ids(rows)
-        return (
-            self._type.decode(self._source.cells(self._name, rows)) if len(rows) else self._none()
-        )
+        if not len(rows):
+            return [] if self._type.varies else np.empty(0, self._type.record)
+        return self._type.decode(self._source.cells(self._name, rows))
 
     def raw(self, key: int | Many) -> Any:
         """The file of an image, byte for byte as it came; or a list of them, for many rows."""
         rows, single = _rows_of(key, len(self))
         if not isinstance(self._type, Image | Bytes):
             raise OptionError(f"Column {self._name!r} holds no files: it is {self._type}.")
-        files = self._type.files(self._source.cells(self._name, rows)) if len(rows) else []
+        if not len(rows):
+            return []
+        files = self._type.files(cast(Blobs, self._source.cells(self._name, rows)))
         return files[0] if single else files
 
     def pil(self, row: int) -> "PIL.Image.Image":
         """An image as Pillow opens it, turned upright."""
         from batchwell.store.images.pillow import load
 
+        if not _rows_of(row, len(self))[1]:
+            raise RowError(f"pil() opens the image of one row, not of {reprlib.repr(row)}.")
         return load(self.raw(row))
-
-    def _none(self) -> Values:
-        return [] if self._type is None or self._type.varies else np.empty(0, self._type.record)
 
 
 def _rows_of(key: object, length: int) -> tuple[Ints, bool]:
     """The positions that an index stands for, and whether it names a single row."""
-    if isinstance(key, slice):
-        return np.arange(*key.indices(length)), False
-    index = np.asarray(key)
+    if isinstance(key, tuple):  # Whoever writes column[3, 1] does not mean rows 3 and 1.
+        raise _not_rows(key)
+    try:
+        if isinstance(key, slice):
+            return np.arange(*key.indices(length)), False
+        index = np.asarray(key)
+    except (TypeError, ValueError):
+        raise _not_rows(key) from None
     if index.dtype == bool and index.ndim == 1:
         if len(index) != length:
             raise RowError(f"The mask has {len(index)} entries, and there are {length} rows.")
         return index.nonzero()[0], False
     huge = isinstance(key, Integral) and index.dtype == object
     if index.ndim > 1 or not (index.dtype.kind in "iu" or huge or not index.size):
-        raise RowError(f"Rows are chosen by an integer, slice, list or mask, not by {key!r}.")
+        raise _not_rows(key)
     flat = index.reshape(-1)
     if (outside := flat[(flat < -length) | (flat >= length)]).size:
         raise RowError(f"There is no row {outside[0]}: there are {length} rows.")
     rows = flat.astype(np.int64)
     rows[rows < 0] += length
     return rows, index.ndim == 0
+
+
+def _not_rows(key: object) -> RowError:
+    shown = reprlib.repr(key)
+    return RowError(f"Rows are chosen by an integer, slice, list or mask, not by {shown}.")

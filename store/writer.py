@@ -1,6 +1,6 @@
 """Stages rows as chunks. Nothing is visible until a commit names them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
 from contextlib import closing
 from itertools import islice
 from typing import Any, NamedTuple
@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchwell.store.cells import Cells
-from batchwell.store.columns import Schema, column_of
-from batchwell.store.columns.base import Values, wrong_kind
+from batchwell.store.columns import ColumnType, Schema, column_of
+from batchwell.store.columns.base import Values, as_numpy, is_array, wrong_kind
 from batchwell.store.errors import DataError, ReadOnlyError
 from batchwell.store.format.chunks import ChunkWriter
 from batchwell.store.format.manifest import Ref
 from batchwell.store.format.packs import PackWriter
 from batchwell.store.threads import map_in_order
+
+_IN_MEMORY = (list, tuple, range, np.ndarray)
+_NOT_ROWS = (str, bytes, bytearray, Mapping, set, frozenset)
 
 
 class Step(NamedTuple):
@@ -40,11 +43,10 @@ class Writer:
 
     def extend(self, columns: Mapping[str, Iterable[Any]]) -> None:
         """Adds many rows, given as a list, array or generator for each column, on all cores."""
+        self._check_open()
         self._check_columns(columns)
-        for name, values in columns.items():
-            if isinstance(values, str | bytes | Mapping | set) or not np.iterable(values):
-                raise wrong_kind(f"a list of values for column {name!r}", values)
-        lengths = {name: len(v) for name, v in columns.items() if isinstance(v, Sized)}
+        columns = {name: _listed(name, values) for name, values in columns.items()}
+        lengths = {name: len(v) for name, v in columns.items() if isinstance(v, _IN_MEMORY)}
         if len(set(lengths.values())) > 1:
             raise DataError(f"The columns differ in length: {lengths}.")
         rows_before = self.rows
@@ -90,10 +92,10 @@ class Writer:
         schema, row = dict(self.schema), self.rows
         for name, values in columns.items():
             # All at once where possible, so that numbering does not depend on the step's size.
-            if isinstance(values, list | tuple | np.ndarray) and len(values):
+            if isinstance(values, _IN_MEMORY) and len(values):
                 schema[name] = schema[name].widened(values)
         size = min(column.rows_per_step for column in schema.values())
-        slices = {name: _slices(values, size) for name, values in columns.items()}
+        slices = {name: _slices(name, schema[name], columns[name], size, row) for name in schema}
         while True:
             step = {name: next(pieces, ()) for name, pieces in slices.items()}
             lengths = {name: len(values) for name, values in step.items()}
@@ -107,12 +109,26 @@ class Writer:
             row += rows
 
 
-def _slices(values: Iterable[Any], size: int) -> Iterator[Values]:
-    if isinstance(values, list | tuple | np.ndarray):
+def _listed(name: str, values: Iterable[Any]) -> Iterable[Any]:
+    """One column of an `extend`: values that lie in memory, or else something to iterate once."""
+    if isinstance(values, _NOT_ROWS) or not np.iterable(values):
+        raise wrong_kind(f"a list of values for column {name!r}", values)
+    if is_array(values) and not isinstance(values, np.ndarray):
+        try:
+            return as_numpy(values)
+        except DataError as error:
+            raise error.within(f"Column {name!r}") from error.__cause__
+    return list(values) if isinstance(values, MappingView) else values
+
+
+def _slices(
+    name: str, column: ColumnType[Any], values: Iterable[Any], size: int, first_row: int
+) -> Iterator[Values]:
+    if isinstance(values, _IN_MEMORY):
         yield from (values[at : at + size] for at in range(0, len(values), size))
         return
-    # A generator may refill one array for every row, and encoding comes later.
-    items = (np.array(item) if isinstance(item, np.ndarray) else item for item in values)
+    # Encoding comes later, on other threads.
+    items = (_at(name, row, column.detached, value) for row, value in enumerate(values, first_row))
     while piece := list(islice(items, size)):
         yield piece
 
@@ -123,12 +139,16 @@ def _encode(step: Step) -> tuple[Schema, dict[str, Cells]]:
         values = step.columns[name]
         try:
             cells[name] = column.encode(values)
-        except DataError:
+        except DataError as error:
             for at in range(len(values)):
-                try:
-                    column.encode(values[at : at + 1])
-                except DataError as error:
-                    place = f"Column {name!r}, row {step.first_row + at} of this write"
-                    raise DataError(f"{place}: {error}") from error.__cause__
-            raise
+                _at(name, step.first_row + at, column.encode, values[at : at + 1])
+            raise error.within(f"Column {name!r}") from error.__cause__
     return step.schema, cells
+
+
+def _at(name: str, row: int, function: Callable[[Any], object], value: object) -> object:
+    """`function(value)`, with a refusal naming the cell."""
+    try:
+        return function(value)
+    except DataError as error:
+        raise error.within(f"Column {name!r}, row {row} of this write") from error.__cause__

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchwell.store.cells import Blobs, Cells
-from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, Values, wrong_kind
+from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, Values, as_numpy, wrong_kind
 from batchwell.store.errors import DataError, OptionError, whole
 
 
@@ -28,7 +28,7 @@ class Array(ColumnType[Cells]):
         super().__post_init__()
         try:
             dtype = np.dtype(self.dtype)
-        except TypeError:
+        except (TypeError, ValueError):
             dtype = None
         if dtype is None or dtype.kind not in "biuf" or dtype.itemsize > 8:
             raise OptionError(f"An Array holds bools, integers or floats, not {self.dtype!r}.")
@@ -46,7 +46,7 @@ class Array(ColumnType[Cells]):
     def record(self) -> np.dtype[Any]:
         if self.varies:
             return np.dtype([("size", "<u4"), ("shape", "<u4", (len(self.shape),))])
-        return np.dtype((self.dtype, self.shape))  # type: ignore[no-any-return,arg-type]
+        return np.dtype((self.dtype, self.shape))
 
     @property
     def rows_per_step(self) -> int:
@@ -84,30 +84,41 @@ class Array(ColumnType[Cells]):
 def exactly(values: object, dtype: DTypeLike) -> NDArray[Any]:
     """`values` as a new array of `dtype`, refusing any change but the rounding of a float."""
     target = np.dtype(dtype)
-    if np.ma.is_masked(values):  # type: ignore[no-untyped-call,unused-ignore]
-        raise DataError("A masked value has no number to store.")
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise wrong_kind("numbers of one shape", values) from None
-    if array.dtype.kind == "f" and target.kind in "iu" and isinstance(values, list | tuple):
-        array = np.asarray(values, object)  # Beside a float, a large integer would be rounded.
-    if array.dtype.kind not in "biuf":
-        for value in np.asarray(values, object).flat if array.dtype.kind in "OUS" else array.flat:
-            if not isinstance(value, Real | np.bool_):
-                raise wrong_kind("a number", value)
-    try:
-        with np.errstate(all="ignore"):
+    array = _numbers(values, as_integers=target.kind in "iu")
+    with np.errstate(all="ignore"):
+        try:
             result = array.astype(target)
-    except (OverflowError, ValueError):
-        raise wrong_kind(f"numbers that fit {target}", values) from None
-    if target.kind == "f":
-        changed = np.isinf(result) & (result != array)
-    else:
-        # The bound catches a float just past the range, which the cast may saturate.
-        changed = (result != array) | (
-            array >= (2 if target.kind == "b" else np.iinfo(target).max + 1)
-        )
+        except (OverflowError, ValueError):
+            raise wrong_kind(f"numbers that fit {target}", values) from None
+        changed = result != array
+        if target.kind == "f":
+            changed &= np.isinf(result)
+        elif target.kind != "b" and array.dtype.kind == "f":
+            # A cast may saturate, and the largest integer then equals the float just past it.
+            changed |= array >= float(np.iinfo(target.name).max + 1)
     if changed.any():
         raise DataError(f"{array[changed].flat[0]} does not fit {target}.")
     return result
+
+
+def _numbers(values: object, *, as_integers: bool) -> NDArray[Any]:
+    """`values` as an array of numbers, of Python's own where numpy's would change them."""
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        values = values.tolist()  # A data frame holds its vectors as an array of arrays.
+    array = as_numpy(values)
+    if array.dtype.kind in "mMc":
+        raise DataError(f"Expected real numbers, not {array.dtype}.")
+    # Beside a float, a large integer has been rounded.
+    rounded = as_integers and array.dtype.kind == "f" and isinstance(values, list | tuple)
+    if array.dtype.kind in "biuf" and not rounded:
+        return array
+    objects = as_numpy(values, object)
+    return np.array(list(map(_number, objects.flat)), object).reshape(objects.shape)
+
+
+def _number(item: object) -> object:
+    if isinstance(item, Real) and not isinstance(item, np.generic):
+        return item
+    if (scalar := as_numpy(item)).ndim == 0 and scalar.dtype.kind in "biuf":
+        return scalar.item()
+    raise wrong_kind("a number", item)

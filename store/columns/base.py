@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from batchwell.store.cells import Blobs, Buffer, Cells, Records
 from batchwell.store.errors import DataError, whole
@@ -56,6 +56,14 @@ class ColumnType(ABC, Generic[C]):
         """Like `encode`, less the checks that decoding will make anyway."""
         return self.encode(values)
 
+    def detached(self, value: Any) -> Any:
+        """`value` as it is now, safe from a generator that refills it for the next row."""
+        if isinstance(value, list | tuple):
+            return list(map(self.detached, value))
+        if isinstance(value, bytearray | memoryview):
+            return bytearray(value)
+        return as_numpy(value).copy() if is_array(value) else value
+
     def originals(self, cells: C) -> Values:
         """Values that `encode` turns back into the same cells."""
         return self.decode(cells)
@@ -87,6 +95,24 @@ class ColumnType(ABC, Generic[C]):
         if (largest := max(map(len, values), default=0)) > MAX_VALUE_BYTES:
             raise DataError(f"A value of {largest} bytes is past the limit of 2 GiB.")
         return Blobs.of(values, np.zeros(len(values), self.record) if facts is None else facts)
+
+
+def is_array(value: object) -> bool:
+    """Whether `value` is an array, a tensor or a data frame's column, and so lies in memory."""
+    return hasattr(value, "__dlpack__") or hasattr(value, "to_numpy")
+
+
+def as_numpy(value: object, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """`value` as an array, which may share its memory."""
+    rows = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(row, np.ma.MaskedArray) and row.mask.any() for row in rows):
+        raise DataError("A masked value has no number to store.")
+    try:
+        return np.asarray(value, dtype)
+    except ValueError:
+        raise wrong_kind("numbers of one shape", value) from None
+    except (TypeError, RuntimeError) as error:  # A tensor on a GPU, or with a gradient.
+        raise DataError(f"The value does not convert to numpy: {error}") from error
 
 
 def wrong_kind(expected: str, value: object) -> DataError:

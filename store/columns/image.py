@@ -14,6 +14,8 @@ from batchwell.store.columns.strings import file_bytes
 from batchwell.store.errors import DataError, OptionError, one_of, whole
 from batchwell.store.images import cell
 
+_FILE = (str, os.PathLike, bytes, bytearray, memoryview)
+
 
 @dataclass(frozen=True, repr=False)
 class Image(ColumnType[Blobs]):
@@ -43,7 +45,8 @@ class Image(ColumnType[Blobs]):
         if self.quality is not None:
             self._set(quality=whole("quality", self.quality, 1, 100))
         if self.max_side is not None:
-            self._set(max_side=whole("max_side", self.max_side), recode=True)
+            self._set(max_side=whole("max_side", self.max_side))
+        self._set(recode=bool(self.recode or self.max_side))
 
     @property
     def record(self) -> np.dtype[Any]:
@@ -58,6 +61,13 @@ class Image(ColumnType[Blobs]):
     def decode(self, cells: Blobs) -> list[NDArray[Any]]:
         return list(map(cell.pixels, cells.views(), cells.facts))
 
+    def detached(self, value: Any) -> Any:
+        if isinstance(value, _FILE):
+            return super().detached(value)
+        from batchwell.store.images.pillow import as_array
+
+        return as_array(value).copy()
+
     def originals(self, cells: Blobs) -> Values:
         return list(map(cell.original, cells.views(), cells.facts))
 
@@ -71,7 +81,7 @@ class Image(ColumnType[Blobs]):
         return self._blobs([data for data, _ in stored], facts)
 
     def _store(self, value: Any, verify: bool) -> cell.Stored:
-        if not isinstance(value, str | os.PathLike | bytes | bytearray | memoryview):
+        if not isinstance(value, _FILE):
             return cell.from_pixels(value, self.format, self.quality, self.max_side)
         path = Path(value) if isinstance(value, str | os.PathLike) else None
         file = file_bytes(path or value, "an image")
@@ -82,4 +92,4 @@ class Image(ColumnType[Blobs]):
         except DataError as error:
             if path is None:
                 raise
-            raise DataError(f"{path}: {error}") from error.__cause__
+            raise error.within(str(path)) from error.__cause__

@@ -1,7 +1,7 @@
 """Columns of class labels."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -27,12 +27,17 @@ class Label(ColumnType[Ints]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        names = tuple(self.names)
-        if isinstance(self.names, str | set) or not all(isinstance(name, str) for name in names):
+        # A set has no order, and the order of a dict's keys need not be that of its numbers.
+        ordered = np.iterable(self.names) and not isinstance(
+            self.names, str | set | frozenset | Mapping
+        )
+        names = tuple(self.names) if ordered else ()
+        if not ordered or not all(isinstance(name, str) for name in names):
             raise OptionError(f"Class names are a list of strings, not {self.names!r}.")
         if len(set(names)) < len(names):
             raise OptionError(f"The class name {Counter(names).most_common(1)[0][0]!r} repeats.")
-        self._set(names=list(map(str, names)), grow=not names if self.grow is None else self.grow)
+        grow = not names if self.grow is None else bool(self.grow)
+        self._set(names=list(map(str, names)), grow=grow)
 
     @property
     def varies(self) -> bool:
@@ -53,14 +58,14 @@ class Label(ColumnType[Ints]):
     def widened(self, values: Values) -> Self:
         if not self.grow:
             return self
-        if new := _names_among(values) - self._numbers.keys():
+        if new := _names_among(values).difference(self._numbers):
             return replace(self, names=[*self.names, *sorted(new)])
         # Once plain integers are stored, a name could only take one of their numbers.
         return self if self.names else replace(self, grow=False)
 
     def encode(self, values: Values) -> Ints:
         if names := _names_among(values):
-            if unknown := names - self._numbers.keys():
+            if unknown := names.difference(self._numbers):
                 hint = suggest(min(unknown), self.names) if self.names else "It holds integers."
                 raise DataError(f"{min(unknown)!r} is not a class of this column. {hint}")
             values = [self._numbers[value] if isinstance(value, str) else value for value in values]

@@ -1,12 +1,22 @@
 """Columns of text and of bytes."""
 
+import errno
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from batchwell.store.cells import Blobs
 from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, Values, wrong_kind
-from batchwell.store.errors import DataError
+from batchwell.store.errors import DataError, StorageError
+
+_BAD_PATH = {
+    errno.ENOENT,
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.EACCES,
+    errno.ENAMETOOLONG,
+    errno.ELOOP,
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,10 +59,14 @@ def file_bytes(value: object, expected: str) -> bytes:
         return bytes(value)
     if not isinstance(value, os.PathLike):
         raise wrong_kind(expected, value)
+    if "\0" in str(value):
+        raise wrong_kind("a path without a null character", value)
     try:
         with Path(value).open("rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_VALUE_BYTES:
                 raise DataError(f"{value} is past the limit of 2 GiB.")
             return file.read()
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise DataError(f"{value} cannot be read: {error.strerror}.") from error
+    except OSError as error:
+        # A failing disk is not the fault of one row, so it must not be skipped as bad data.
+        kind = DataError if error.errno in _BAD_PATH else StorageError
+        raise kind(f"{value} cannot be read: {error.strerror}.") from error

@@ -5,8 +5,6 @@ import threading
 import xxhash
 import zstandard
 
-from batchwell.store.cells import Buffer
-
 _GIL_KEPT_BYTES = 1 << 16
 _GIL_WORTH_BYTES = 1 << 20
 
@@ -31,13 +29,15 @@ def checksum(data: bytes | memoryview) -> int:
     return state.intdigest()
 
 
-def compress(data: bytes | memoryview) -> bytes | memoryview:
+def compress(data: bytes | memoryview) -> bytes:
     """A zstandard frame where that saves an eighth, or else `data`. The size tells which."""
     frame = _codecs.compressor.compress(data)
-    return frame if len(frame) * 8 < len(data) * 7 else data
+    # A copy either way, since blocks wait for their pack to fill: a frame keeps the allocation of
+    # its worst case, and a view keeps its whole chunk.
+    return memoryview(frame if len(frame) * 8 < len(data) * 7 else data).tobytes()
 
 
-def expand(stored: bytes | memoryview, expected: int, size: int) -> Buffer | None:
+def expand(stored: bytes | memoryview, expected: int, size: int) -> bytes | memoryview | None:
     """The `size` bytes that `stored` stands for, or None if it is damaged."""
     if checksum(stored) != expected:
         return None

@@ -29,9 +29,12 @@ class ChunkWriter:
         self._values, self._facts, self._rows = bytearray(), bytearray(), 0
 
     def add(self, cells: Cells) -> None:
-        """Copies `cells` in. Those of varying size must lie end to end, as `encode` gives them."""
+        """Copies `cells` in."""
         if isinstance(cells, Blobs):
-            data, starts = cells.data, starts_of(cells.facts["size"])
+            starts = starts_of(cells.facts["size"])
+            if (cells.starts != starts[:-1]).any():  # Cells that were read or taken have gaps.
+                cells = Blobs.of(cells.views(), cells.facts.copy())
+            data = cells.data
         else:
             data = np.ascontiguousarray(cells).reshape(-1).view(np.uint8)
             starts = np.arange(len(cells) + 1) * self._column.record.itemsize

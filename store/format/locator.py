@@ -6,8 +6,10 @@ import numpy as np
 
 from batchwell.store.cells import Ints, Records, starts_of
 from batchwell.store.columns.base import ColumnType
+from batchwell.store.errors import CorruptDataError
 from batchwell.store.format.chunks import read_table
 from batchwell.store.format.manifest import Ref, Run, read_page, totals
+from batchwell.store.format.packs import damaged
 from batchwell.store.storage import Storage
 from batchwell.store.threads import ProcessLock
 
@@ -54,6 +56,15 @@ class Locator:
     def pack_of(self, chunk: int) -> str:
         return self._chunks[chunk].span.pack
 
+    def damage_in(self, block: int) -> CorruptDataError:
+        """The error for a block that failed its check, naming the rows that it holds."""
+        chunk, offset, *_ = self.places[block].tolist()
+        blocks, slots = self._filled
+        first = self._block_slot[block]
+        end = self._block_slot[block + 1] if block + 1 < blocks else slots
+        row = self._chunk_row[chunk] + first - self._chunk_slot[chunk]
+        return damaged(self._storage, self.pack_of(chunk), offset).within(_rows(row, end - first))
+
     def locate(self, rows: Ints) -> Located:
         """Where `rows` are. Their blocks index `places`."""
         if not self._page_known.all():
@@ -70,7 +81,11 @@ class Locator:
 
     def _read_pages(self, pages: Ints) -> None:
         for page in set(pages[~self._page_known[pages]].tolist()):
-            self._add_page(page, read_page(self._storage, self._pages[page]))
+            ref = self._pages[page]
+            try:
+                self._add_page(page, read_page(self._storage, ref))
+            except CorruptDataError as error:
+                raise error.within(_rows(self._page_row[page], ref.rows)) from None
 
     def _add_page(self, page: int, chunks: list[Ref]) -> None:
         first = int(self._page_chunk[page])
@@ -81,7 +96,11 @@ class Locator:
 
     def _read_tables(self, chunks: Ints) -> None:
         for chunk in sorted(set(chunks[self._chunk_slot[chunks] < 0].tolist())):
-            table = read_table(self._storage, self._column, self._chunks[chunk])
+            ref = self._chunks[chunk]
+            try:
+                table = read_table(self._storage, self._column, ref)
+            except CorruptDataError as error:
+                raise error.within(_rows(self._chunk_row[chunk], ref.rows)) from None
             with self._lock:
                 if self._chunk_slot[chunk] < 0:
                     self._add_table(chunk, *table)
@@ -105,3 +124,7 @@ class Locator:
         # Last, because readers take no lock.
         self._filled = (blocks.stop, slots.stop)
         self._chunk_slot[chunk] = slot
+
+
+def _rows(first: int, count: int) -> str:
+    return f"row {first}" if count == 1 else f"rows {first} to {first + count - 1}"

@@ -27,7 +27,7 @@ class Span(NamedTuple):
     expanded_bytes: int
     checksum: int
 
-    def read(self, storage: Storage) -> Buffer:
+    def read(self, storage: Storage) -> bytes | memoryview:
         if not PACK_NAME.fullmatch(self.pack):  # No stored name may reach outside the dataset.
             raise CorruptDataError(f"{storage.location} refers to {self.pack!r}, which is no pack.")
         stored = storage.require(self.pack, self.offset, self.stored_bytes)

@@ -6,11 +6,10 @@ import numpy as np
 
 from batchwell.store.cells import Blobs, Bytes, Cells, Ints, Records, allocate, starts_of
 from batchwell.store.columns.base import ColumnType
-from batchwell.store.errors import CorruptDataError
+from batchwell.store.errors import CorruptDataError, StorageError
 from batchwell.store.format.blocks import expand
 from batchwell.store.format.locator import Locator
 from batchwell.store.format.manifest import Run, totals
-from batchwell.store.format.packs import damaged
 from batchwell.store.storage import Storage
 from batchwell.store.storage.base import Ranges
 
@@ -38,14 +37,14 @@ class ColumnReader:
     def _load_all(self) -> None:
         try:
             self._kept = self._read(np.arange(self._rows))
-        except CorruptDataError:
+        except (CorruptDataError, StorageError):
             self._kept = None  # Only a read of the damaged rows should fail.
 
     def _read(self, rows: Ints) -> Cells:
         located = self._locator.locate(rows)
         blocks = np.unique(located.blocks)
         self._blocks_before_keeping -= len(blocks)
-        data, block_starts = self._read_blocks(self._locator.places.take(blocks))
+        data, block_starts = self._read_blocks(blocks)
         starts = block_starts[blocks.searchsorted(located.blocks)] + located.starts
         if located.facts is not None:
             return Blobs(data, starts, located.facts)
@@ -53,19 +52,20 @@ class ColumnReader:
         values = np.frombuffer(data, record, block_starts[-1] // record.itemsize)
         return values.take(starts // record.itemsize, axis=0)
 
-    def _read_blocks(self, places: Records) -> tuple[Bytes, Ints]:
+    def _read_blocks(self, blocks: Ints) -> tuple[Bytes, Ints]:
         """The blocks, checked and expanded, end to end; and where each starts."""
+        places = self._locator.places.take(blocks)
         stored_at, expanded_at = starts_of(places["stored_bytes"]), starts_of(places["size"])
         stored = allocate(stored_at[-1])
         self._storage.read_ranges(self._ranges(places, stored_at), stored)
         out = stored if stored_at[-1] == expanded_at[-1] else allocate(expanded_at[-1])
         view, at, to = stored.data, 0, 0
-        for chunk, offset, stored_bytes, size, checksum in places.tolist():
+        for index, (_, _, stored_bytes, size, checksum) in enumerate(places.tolist()):
             block = expand(view[at : at + stored_bytes], checksum, size)
             if block is None:
-                raise damaged(self._storage, self._locator.pack_of(chunk), offset)
+                raise self._locator.damage_in(blocks[index])
             if out is not stored:
-                out.data[to : to + size] = block  # type: ignore[assignment]
+                out.data[to : to + size] = block
             at, to = at + stored_bytes, to + size
         return out, expanded_at
 

@@ -37,14 +37,8 @@ def from_file(file: bytes, *, verify: bool) -> Stored:
         if jpeg := build_index(file):
             orientation = pillow.orientation(file) if jpeg.has_metadata else 1
             size = (jpeg.width, jpeg.height) if orientation > 4 else (jpeg.height, jpeg.width)
-            return file + jpeg.index, (
-                0,
-                len(file),
-                *size,
-                INDEXED_JPEG,
-                orientation,
-                jpeg.channels,
-            )
+            facts = (0, len(file), *size, INDEXED_JPEG, orientation, jpeg.channels)
+            return file + jpeg.index, facts
     return file, (0, len(file), *pillow.upright_size(file, verify=verify), FILE, 1, 0)
 
 

@@ -1,6 +1,7 @@
 """Whole images, through Pillow, and through OpenCV for the 16-bit colour that Pillow lacks."""
 
 import io
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from batchwell.store.cells import Bytes
-from batchwell.store.columns.base import wrong_kind
+from batchwell.store.columns.base import as_numpy, wrong_kind
 from batchwell.store.errors import DataError
 from batchwell.store.images.limits import MAX_PIXELS, TOO_LARGE
 
@@ -19,10 +20,10 @@ _BITS_PER_SAMPLE = 258
 
 
 @contextmanager
-def _opened(file: bytes) -> Iterator[Image.Image]:
+def _opened(file: bytes | Image.Image) -> Iterator[Image.Image]:
     """The image, not yet decoded. Whatever goes wrong inside the block is a `DataError`."""
     try:
-        image = Image.open(io.BytesIO(file))
+        image = file if isinstance(file, Image.Image) else Image.open(io.BytesIO(file))
         if image.format == "EPS":  # Pillow would run it as a program, in Ghostscript.
             raise UnidentifiedImageError
         if image.width * image.height > MAX_PIXELS:
@@ -33,14 +34,17 @@ def _opened(file: bytes) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         cause = "is not an image, or its header is damaged" if file else "is empty"
         raise DataError(f"The file {cause}.") from None
-    except MemoryError:
+    except (DataError, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds on bad bytes.
         raise DataError(f"The image cannot be decoded: {error}.") from error
 
 
 def _orientation(image: Image.Image) -> int:
-    found = image.getexif().get(ExifTags.Base.Orientation)
+    try:
+        found = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):  # Damaged metadata spoils no pixel.
+        return 1
     return int(found) if found in range(1, 9) else 1
 
 
@@ -52,6 +56,8 @@ def orientation(file: bytes) -> int:
 def upright_size(file: bytes, *, verify: bool) -> tuple[int, int]:
     """Height and width. With `verify`, the whole image is decoded to prove that it can be."""
     with _opened(file) as image:
+        if verify and _is_deep_colour(image, file):
+            return decode(file).shape[:2]
         if verify or image.format != "JPEG":  # Other formats may change their size as they load.
             image.load()
         return image.size if _orientation(image) > 4 else image.size[::-1]
@@ -61,7 +67,8 @@ def load(file: bytes) -> Image.Image:
     """The upright image, in its own mode."""
     with _opened(file) as image:
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        if _orientation(image) > 1:
+            ImageOps.exif_transpose(image, in_place=True)
         return image
 
 
@@ -70,11 +77,11 @@ def decode(file: bytes) -> NDArray[Any]:
     with _opened(file) as image:
         if _is_deep_colour(image, file):
             return _decode_deep(file, _orientation(image) if image.format == "PNG" else 1)
-        image.load()
         return _array_of(image)
 
 
 def _array_of(image: Image.Image) -> NDArray[Any]:
+    image.load()  # First, because loading a TIFF turns it and drops its orientation.
     turn = _orientation(image)
     if image.mode not in _ARRAY_MODES:
         colour = "RGBA" if image.has_transparency_data else "RGB"
@@ -108,6 +115,15 @@ def _decode_deep(file: bytes, orientation: int) -> NDArray[Any]:
     return upright(_swap_red_and_blue(array), orientation).copy()
 
 
+def _encode_deep(array: NDArray[Any]) -> bytes:
+    import cv2
+
+    encoded, file = cv2.imencode(".png", _swap_red_and_blue(array))
+    if not encoded:
+        raise ValueError("the PNG encoder refuses its size")
+    return file.tobytes()
+
+
 def _swap_red_and_blue(array: NDArray[Any]) -> NDArray[Any]:
     return array[..., [2, 1, 0, 3][: array.shape[2]]]
 
@@ -115,13 +131,12 @@ def _swap_red_and_blue(array: NDArray[Any]) -> NDArray[Any]:
 def as_array(image: object) -> NDArray[Any]:
     """The pixels of a PIL image or an array, if they can be stored without loss."""
     if isinstance(image, Image.Image):
-        try:
-            image = _array_of(image)
-        except OSError as error:
-            raise DataError(f"The image cannot be decoded: {error}.") from error
+        with _opened(image) as opened:
+            image = _array_of(opened)
     if not hasattr(image, "__array__"):
         raise wrong_kind("a path, bytes, a PIL image or an array", image)
-    array = np.asarray(image)
+    array = as_numpy(image)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     array = array[..., 0] if array.shape[2:] == (1,) else array
     channels = {"uint8": [(), (2,), (3,), (4,)], "uint16": [(), (3,), (4,)]}
     allowed = channels.get(array.dtype.name, [()] if array.dtype in ("int32", "float32") else [])
@@ -147,7 +162,8 @@ def to_8_bit(array: NDArray[Any]) -> Bytes:
             f"The {array.dtype} image runs from {array.min()} to {array.max()}, and only 0 to "
             f"{white} scales to 8 bits. Store it in an Array column."
         )
-    return (array * np.float32(255 / white)).round().astype(np.uint8)
+    scaled: NDArray[Any] = array * np.float32(255 / white)
+    return scaled.round().astype(np.uint8)
 
 
 def shrunk(array: NDArray[Any], max_side: int | None) -> NDArray[Any]:
@@ -163,14 +179,12 @@ def shrunk(array: NDArray[Any], max_side: int | None) -> NDArray[Any]:
 
 def save(array: NDArray[Any], format: str | None, quality: int | None) -> bytes:
     """A file of the pixels: lossless, unless there is a `quality`."""
-    if array.dtype == np.uint16 and array.ndim == 3 and quality is None:
-        import cv2
-
-        return cv2.imencode(".png", _swap_red_and_blue(array))[1].tobytes()
     out = io.BytesIO()
     try:
         if quality is not None:
             Image.fromarray(to_8_bit(array)).save(out, format, quality=quality)
+        elif array.dtype == np.uint16 and array.ndim == 3:
+            return _encode_deep(array)
         elif array.dtype.itemsize == 4:
             Image.fromarray(array).save(out, "tiff", compression="tiff_deflate")
         else:

@@ -18,6 +18,8 @@ def storage_at(location: Location) -> Storage:
     """The storage for a folder's path or for `memory://name`."""
     if isinstance(location, Storage):
         return location
+    if not isinstance(location, str | os.PathLike) or not location or "\0" in str(location):
+        raise OptionError(f"A dataset lives in a folder or at memory://name, not {location!r}.")
     scheme, is_url, name = os.fspath(location).partition("://")
     if not is_url:
         return LocalStorage(Path(location))

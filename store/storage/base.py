@@ -53,7 +53,6 @@ class Storage(ABC):
         """Reads `ranges` end to end into `out`. What lies past an object's end reads as zeros."""
         at = 0
         for index, offset, size in zip(*(column.tolist() for column in ranges[1:]), strict=True):
-            out.data[at : at + size] = self.require(ranges.names[index], offset, size).ljust(
-                size, b"\0"
-            )
+            data = self.require(ranges.names[index], offset, size)
+            out.data[at : at + size] = data.ljust(size, b"\0")
             at += size
