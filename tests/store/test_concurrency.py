@@ -1,0 +1,139 @@
+"""Many writers, many readers, and other processes."""
+
+import multiprocessing
+import operator
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import batchwell as bw
+from batchwell.store.commit import Commit
+
+# Chunks of one row, so that rebases also rewrite pages.
+SCHEMA = {"writer": bw.Array("int32", chunk_bytes=1), "step": bw.Array("int32")}
+
+APPENDER = """
+import sys
+import batchwell as bw
+ds = bw.open(sys.argv[1])
+print("ready", flush=True)
+sys.stdin.read()
+for step in range(10):
+    with ds.write() as w:
+        w.append({"writer": int(sys.argv[2]), "step": step})
+"""
+
+
+def assert_all_landed_once(ds, writers):
+    assert ds.version == 10 * writers
+    assert list(ds["_id"]) == list(range(10 * writers))
+    for writer in range(writers):
+        assert list(ds[ds["writer"][:] == writer]["step"]) == list(range(10))
+
+
+def test_appending_threads_all_land_once(storage):
+    bw.create(storage, SCHEMA)
+    datasets = [bw.open(storage) for _ in range(6)]
+
+    def append(writer):
+        for step in range(10):
+            with datasets[writer].write() as w:
+                w.append({"writer": writer, "step": step})
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(append, range(6)))
+    assert_all_landed_once(bw.open(storage), 6)
+
+
+def test_appending_processes_all_land_once(tmp_path):
+    bw.create(tmp_path, SCHEMA)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    children = [
+        subprocess.Popen([sys.executable, "-c", APPENDER, tmp_path, n], **pipes) for n in "0123"
+    ]
+    assert [child.stdout.readline() for child in children] == [b"ready\n"] * 4
+    for child in children:
+        child.stdin.close()
+    for child in children:
+        with child:
+            assert child.wait() == 0
+    assert_all_landed_once(bw.open(tmp_path), 4)
+
+
+def label(ds, value):
+    with ds.write() as w:
+        w.append({"x": value})
+
+
+def test_a_rebase_keeps_the_classes_that_the_winner_added(spy, stored):
+    ours = stored(bw.Label(), ["cat"], at=spy)
+    label(bw.open(spy), "ant")
+    label(ours, "cat")
+    assert (list(ours["x"]), ours.schema["x"].names) == ([0, 1, 0], ["cat", "ant"])
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("cat", "dog"), ("cat", 0), (0, "cat")])
+def test_two_meanings_for_one_label_conflict_and_change_nothing(spy, stored, theirs, ours):
+    stale = stored(bw.Label(), [], at=spy)
+    label(bw.open(spy), theirs)
+    before = dict(spy.objects)
+    with pytest.raises(bw.ConflictError, match=r"version 1 .* column 'x'"):
+        label(stale, ours)
+    assert spy.objects == before
+
+
+def test_a_replacement_never_drops_rows_that_it_has_not_seen(spy, stored):
+    stale = stored(bw.Label(), [1], at=spy)
+    label(bw.open(spy), 2)
+    replacement = Commit(spy, stale.source, stale.schema, "", replace=True)
+    with pytest.raises(bw.ConflictError, match="unseen"), replacement as w:
+        w.append({"x": 3})
+    assert list(bw.open(spy)["x"]) == [1, 2]
+
+
+def test_many_threads_read_one_cold_dataset(storage, stored):
+    words = [str(n) for n in range(3000)]
+    column = stored(bw.Text(chunk_bytes=8), words, at=storage)["x"]
+    batches = np.random.default_rng(0).integers(3000, size=(300, 16))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            read = list(pool.map(column.__getitem__, batches))
+    finally:
+        sys.setswitchinterval(interval)
+    assert read == batches.astype(str).tolist()
+
+
+def test_a_pickle_keeps_its_version(storage, stored):
+    ds = stored(bw.Label(), [5, 6, 7], at=storage)
+    pickled = pickle.dumps([ds, ds[[2, 0]], ds[1:]["x"], bw.open(storage, 1)])
+    label(ds, 8)
+    whole, view, column, old = pickle.loads(pickled)
+    assert (list(whole["x"]), list(view["x"]), list(column)) == ([5, 6, 7], [7, 5], [6, 7])
+    assert view.source.identity == bw.open(storage, 1)[[2, 0]].source.identity
+    with pytest.raises(bw.ReadOnlyError):
+        label(old, 9)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_view_is_read_in_a_child_process(tmp_path, stored, method):
+    view = stored(bw.Text(), ["a", "b", "c"], at=tmp_path)[::-1]
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        assert pool.apply(operator.getitem, (view, 0)) == {"x": "c"}
+        with pytest.raises(bw.RowError, match="no row 3"):
+            pool.apply(operator.getitem, (view, 3))
+
+
+def test_a_fork_reads_and_writes_though_its_parent_was_mid_read(tmp_path, stored):
+    ds = stored(bw.Label(chunk_bytes=1), [5, 6], at=tmp_path)
+    assert ds["x"][0] == 5
+    child = multiprocessing.get_context("fork").Process(target=lambda: label(ds, ds["x"][1] + 1))
+    with ds.source._readers["x"]._locator._lock:
+        child.start()
+    child.join()
+    assert list(bw.open(tmp_path)["x"]) == [5, 6, 7]
