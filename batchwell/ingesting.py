@@ -1,0 +1,218 @@
+"""Reading a source in place, and copying it into a dataset."""
+
+import dataclasses
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from batchwell.dataset import Dataset
+from batchwell.store.cells import Cells, Ints
+from batchwell.store.columns import ColumnType, Image, Label, Schema
+from batchwell.store.commit import Commit
+from batchwell.store.errors import DataError, ExistsError, OptionError, one_of
+from batchwell.store.snapshot import Snapshot
+from batchwell.store.source import Source
+from batchwell.store.sources import AnyPath, as_it_is, dataset_in, open_source
+from batchwell.store.storage import Location, storage_at
+from batchwell.store.threads import map_in_order
+from batchwell.store.view import View
+from batchwell.store.writer import Writer
+
+DEFAULT_QUALITY = 90
+
+
+class Skipped(NamedTuple):
+    """A row of the source that was left out. `path` is None if the source has no such column."""
+
+    row: int
+    path: str | None
+    reason: str
+
+
+class Ingested(Dataset):
+    """A dataset fresh from `ingest`, with how many rows it `added` and which it `skipped`."""
+
+    def __init__(self, snapshot: Snapshot, added: int, skipped: list[Skipped]) -> None:
+        super().__init__(snapshot)
+        self.added, self.skipped = added, skipped
+
+
+def source(
+    path: AnyPath, *, labels: AnyPath | None = None, classes: Sequence[str] | None = None
+) -> View:
+    """Reads a folder of images in place, with the columns that `ingest` would give it.
+
+    Its subfolders name the classes, unless `labels` is a CSV or a Caffe list file. `classes` fixes
+    their numbering. The folder is listed now, and an image is opened when it is read.
+    """
+    return View(open_source(path, labels=labels, classes=classes))
+
+
+def ingest(
+    source: AnyPath | View | Source,
+    dest: Location,
+    *,
+    labels: AnyPath | None = None,
+    classes: Sequence[str] | None = None,
+    skip_bad: bool = False,
+    max_side: int | None = None,
+    quality: int | None = None,
+    if_exists: Literal["error", "append", "replace"] = "error",
+    message: str = "Ingest",
+    progress: bool = True,
+) -> Ingested:
+    """Copies `source` into the dataset `dest`, on all cores, as one commit or not at all.
+
+    Images are checked and kept byte for byte, unless `max_side` or `quality` asks for a lossy JPEG
+    copy. A bad image is a `DataError`, or with `skip_bad` an item of the result's `skipped`. Onto
+    an existing dataset, "append" and "replace" each make a new version. `labels` and `classes` are
+    as in `source`. The progress bar shows only on a terminal.
+    """
+    one_of("if_exists", if_exists, ["error", "append", "replace"])
+    storage = storage_at(dest)
+    base = dataset_in(storage)
+    if base is not None and if_exists == "error":
+        raise ExistsError(
+            f"There is already a dataset at {storage.location}. To make a new version of it, set "
+            "if_exists (--if-exists) to append or replace."
+        )
+    rows = source.source if isinstance(source, View) else source
+    if isinstance(rows, Source):
+        rows = as_it_is(rows, labels=labels, classes=classes)
+    else:
+        rows = open_source(rows, labels=labels, classes=classes, output=Path(storage.location))
+    schema = rows.schema
+    if lossy := max_side is not None or quality is not None:
+        schema = _lossy(schema, max_side, DEFAULT_QUALITY if quality is None else quality)
+    if base is not None and if_exists == "append":
+        asked = (Image,) * lossy + (Label,) * (classes is not None)
+        schema = _appended(base, schema, asked)
+    commit = Commit(storage, base, schema, message, replace=if_exists == "replace")
+    with commit as writer, _progress_bar(len(rows), progress) as advance:
+        skipped = _copy(rows, writer, skip_bad, advance)
+    for row in skipped:
+        logging.getLogger("batchwell").warning("Skipped: %s", row.reason)
+    return Ingested(commit.result, writer.rows, skipped)
+
+
+def _lossy(schema: Schema, max_side: int | None, quality: int) -> Schema:
+    images = {
+        name: dataclasses.replace(
+            column, format="jpeg", quality=quality, max_side=max_side, recode=True
+        )
+        for name, column in schema.items()
+        if isinstance(column, Image)
+    }
+    if not images:
+        raise OptionError("max_side and quality apply to images, and the source has none.")
+    return {**schema, **images}
+
+
+def _appended(base: Snapshot, new: Schema, asked: tuple[type, ...]) -> Schema:
+    """The columns of `base`, grown to take `new`. Types that the caller `asked` for must fit."""
+    place = base.storage.location
+    if new.keys() != base.schema.keys():
+        raise DataError(
+            f"Cannot append: {place} has the columns {', '.join(base.schema)}, "
+            f"and the source has {', '.join(new)}."
+        )
+    schema = {}
+    for name, column in base.schema.items():
+        theirs = dataclasses.replace(new[name], chunk_bytes=column.chunk_bytes)
+        if not isinstance(theirs, asked):
+            schema[name] = column.widened(theirs.names) if isinstance(theirs, Label) else column
+        elif (merged := theirs.merged(column)) is not None:
+            schema[name] = merged
+        else:
+            raise OptionError(
+                f"Column {name!r} of {place} is {column}, and an append cannot make it {theirs}. "
+                "Leave out classes, max_side and quality, and the dataset's own will apply."
+            )
+    return schema
+
+
+class _Step(NamedTuple):
+    """A few rows of the source, encoded."""
+
+    rows: int
+    cells: dict[str, Cells]
+    skipped: list[Skipped]
+
+
+def _copy(
+    source: Source, writer: Writer, skip_bad: bool, advance: Callable[[int], object]
+) -> list[Skipped]:
+    schema, skipped = writer.schema, []
+    size = min(column.rows_per_step for column in schema.values())
+    runs = (np.arange(at, min(at + size, len(source))) for at in range(0, len(source), size))
+    with closing(map_in_order(partial(_step, source, schema, skip_bad), runs)) as steps:
+        for step in steps:
+            if step.cells:
+                writer.add(schema, step.cells)
+            skipped += step.skipped
+            advance(step.rows)
+    if skipped and not writer.rows:
+        raise DataError(f"All {len(skipped)} rows are bad. The first: {skipped[0].reason}")
+    return skipped
+
+
+def _step(source: Source, schema: Schema, skip_bad: bool, rows: Ints) -> _Step:
+    try:
+        return _Step(len(rows), _encode_all(source, schema, rows), [])
+    except DataError:
+        faults = (_fault(source, schema, skip_bad, row) for row in rows.tolist())
+    skipped = [fault for fault in faults if fault]
+    good = np.setdiff1d(rows, [fault.row for fault in skipped])
+    return _Step(len(rows), _encode_all(source, schema, good) if len(good) else {}, skipped)
+
+
+def _encode_all(source: Source, schema: Schema, rows: Ints) -> dict[str, Cells]:
+    return {name: _encode(source, name, column, rows) for name, column in schema.items()}
+
+
+def _encode(source: Source, name: str, column: ColumnType[Any], rows: Ints) -> Cells:
+    if isinstance(column, Image) and column.recode and column == source.schema[name]:
+        return source.cells(name, rows)  # Lossy copies already: another would lose more.
+    cells: Cells = column.encode(source.read(name, rows))
+    return cells
+
+
+def _fault(source: Source, schema: Schema, skip_bad: bool, row: int) -> Skipped | None:
+    """What is wrong with a row, if anything. All but a bad image under `skip_bad` is raised."""
+    rows = np.array([row])
+    for name, column in schema.items():
+        try:
+            _encode(source, name, column, rows)
+        except DataError as error:
+            path = str(source.read("path", rows)[0]) if "path" in source.schema else None
+            reason = str(error)
+            if not (path and f"{os.sep}{path}" in reason):  # A file's own error names it.
+                reason = f"Column {name!r}, {source.describe(row)}: {reason}"
+            if not isinstance(column, Image):
+                raise DataError(reason) from error.__cause__
+            if not skip_bad:
+                hint = "Nothing was written. To leave out bad images, set skip_bad (--skip-bad)."
+                raise DataError(f"{reason} {hint}") from error.__cause__
+            return Skipped(row, path, reason)
+    return None
+
+
+@contextmanager
+def _progress_bar(rows: int, wanted: bool) -> Iterator[Callable[[int], object]]:
+    """Gives the function to call with each count of finished rows."""
+    if not (wanted and sys.stderr.isatty()):
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        yield partial(bar.advance, bar.add_task("Ingesting", total=rows))
