@@ -1,0 +1,82 @@
+"""`batchwell ingest`."""
+
+import csv
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+from batchwell.cli import options, output
+
+
+class IfExists(StrEnum):
+    ERROR = "error"
+    APPEND = "append"
+    REPLACE = "replace"
+
+
+def ingest(
+    source: Annotated[str, Argument(metavar="SOURCE", help="A folder of images, or a dataset.")],
+    dest: Annotated[str, Argument(metavar="DEST", help="The dataset to write.")],
+    labels: Annotated[
+        str | None, Option(metavar="FILE", help="A CSV or Caffe list file of paths and labels.")
+    ] = None,
+    classes: Annotated[
+        str | None,
+        Option(metavar="A,B,...", help="The class names, in the order of their numbers."),
+    ] = None,
+    skip_bad: Annotated[
+        bool, Option("--skip-bad", help="Leave out bad images, and list them.")
+    ] = False,
+    max_side: Annotated[
+        int | None, Option(metavar="PIXELS", help="Store lossy JPEG copies of at most this size.")
+    ] = None,
+    quality: Annotated[
+        int | None, Option(metavar="1-100", help="Store lossy JPEG copies of this quality.")
+    ] = None,
+    if_exists: Annotated[
+        IfExists, Option(help="What to do if DEST is a dataset. Old versions stay.")
+    ] = IfExists.ERROR,
+    message: Annotated[
+        str, Option("--message", "-m", metavar="TEXT", help="The new version's message.")
+    ] = "Ingest",
+    json: options.Json = False,
+) -> None:
+    """Copy a folder of images into a dataset, as one commit."""
+    from batchwell import ingesting
+
+    dataset = ingesting.ingest(
+        source,
+        dest,
+        labels=labels,
+        classes=None if classes is None else _names(classes),
+        skip_bad=skip_bad,
+        max_side=max_side,
+        quality=quality,
+        if_exists=if_exists.value,
+        message=message,
+    )
+    if json:
+        output.as_json(
+            {
+                "location": dataset.location,
+                "version": dataset.version,
+                "rows": len(dataset),
+                "added": dataset.added,
+                "skipped": [row._asdict() for row in dataset.skipped],
+            }
+        )
+        return
+    for row in dataset.skipped:
+        output.note(f"Skipped: {row.reason}")
+    skipped = f" and skipped {len(dataset.skipped):,}" if dataset.skipped else ""
+    output.line(
+        f"Ingested {output.count(dataset.added, 'row')}{skipped}. Version {dataset.version} of "
+        f"{dest} has {output.count(len(dataset), 'row')}: {', '.join(dataset.schema)}."
+    )
+
+
+def _names(text: str) -> list[str]:
+    """Names between commas or on lines of their own. Quotes keep a comma inside a name."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]
