@@ -1,0 +1,1 @@
+"""The loader: order, transforms, the prefetch engine, and one module for each framework."""

@@ -1,0 +1,1 @@
+"""What runs behind a loader: producer threads, their queue and their memory."""

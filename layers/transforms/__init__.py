@@ -1,0 +1,1 @@
+"""The transforms and their kernels. Users import them from `batchwell.transforms`."""

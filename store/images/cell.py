@@ -32,7 +32,7 @@ def from_file(file: bytes, *, verify: bool) -> Stored:
     from batchwell.store.images import pillow
 
     if file.startswith(b"\xff\xd8"):
-        from batchwell.store.images.jpeg_index import build_index
+        from batchwell.store.images.jpeg.index import build_index
 
         if jpeg := build_index(file):
             orientation = pillow.orientation(file) if jpeg.has_metadata else 1

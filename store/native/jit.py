@@ -1,4 +1,4 @@
-"""The three kinds of compiled function.
+"""The kinds of compiled function.
 
 None of them may allocate. That spares numba's reference counts, which are atomic and would make
 threads contend, and it halves the time to compile.
@@ -29,3 +29,8 @@ def quick(function: F) -> F:
 def helper(function: F) -> F:
     """Called only from compiled code, and inlined into it."""
     return _compile(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def routine(function: F) -> F:
+    """Called only from compiled code, and kept out of line: it is rare, or has loops of its own."""
+    return _compile(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)

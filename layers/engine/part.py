@@ -1,0 +1,112 @@
+"""A part: the samples of a batch that one thread takes through the transforms together."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchwell.layers.draws import Keys
+from batchwell.layers.engine.stats import Stopwatch
+from batchwell.store.cells import Blobs, Ints, allocate
+from batchwell.store.errors import DataError
+from batchwell.store.images import planes
+from batchwell.store.native.scratch import Scratch
+
+Column: TypeAlias = Blobs | NDArray[Any] | list[Any]
+OnError: TypeAlias = Callable[[int, int, str | None, Exception], None]
+"""Takes a bad sample's slot, row, column and error. It raises, or else the sample is dropped."""
+
+PART_PIXELS = 1 << 24
+
+
+@dataclass
+class Part:
+    """An image column is stored cells at first, then planes, or arrays after a plain function."""
+
+    slots: Ints
+    """Where in the batch each sample goes."""
+    rows: Ints
+    keys: Keys
+    scratch: Scratch
+    stopwatch: Stopwatch
+    on_error: OnError
+    columns: dict[str, Column] = field(default_factory=dict)
+    rejected: set[int] = field(default_factory=set)
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def take(self, which: Ints) -> "Part":
+        columns: dict[str, Column] = {
+            name: [values[i] for i in which] if isinstance(values, list) else values.take(which, 0)
+            for name, values in self.columns.items()
+        }
+        picked = {name: getattr(self, name)[which] for name in ("slots", "rows", "keys")}
+        return replace(self, **picked, columns=columns, rejected=set())
+
+    def reject(self, column: str | None, i: int, error: Exception) -> None:
+        if i not in self.rejected:
+            self.on_error(int(self.slots[i]), int(self.rows[i]), column, error)
+            self.rejected.add(i)
+
+    def accepted(self) -> "Part":
+        """This part without the samples that were rejected."""
+        return (
+            self.take(np.delete(np.arange(len(self)), list(self.rejected)))
+            if self.rejected
+            else self
+        )
+
+    def pieces(self, images: list[str]) -> Iterator["Part"]:
+        """Splits a part whose images would take much memory once decoded, however small the files."""
+        pixels: Any = sum(self.sizes(name).prod(1) for name in images)
+        if not images or pixels.sum() <= PART_PIXELS:
+            yield self
+            return
+        groups = pixels.cumsum() // PART_PIXELS
+        yield from (self.take((groups == group).nonzero()[0]) for group in np.unique(groups))
+
+    def sizes(self, name: str) -> Ints:
+        """Each image's height and width."""
+        return planes.sizes_of(self._blobs(name))
+
+    def planes(self, name: str, windows: Ints | None = None) -> Blobs:
+        """The images as planes, of which only `windows` need be right. Some may be rejected."""
+        images = self._blobs(name)
+        if "pitch" in (images.facts.dtype.names or ()):
+            return images
+        if windows is None:
+            windows = np.zeros((len(self), 2, 2), np.int64)
+            windows[:, :, 1] = planes.sizes_of(images)
+        self.stopwatch.lap("transform")
+        images = planes.decode(images, windows, self.scratch, name, partial(self.reject, name))
+        self.stopwatch.lap("decode")
+        return images
+
+    def _blobs(self, name: str) -> Blobs:
+        images = self.columns[name]
+        if not isinstance(images, Blobs):
+            arrays = [self._checked_image(name, i, image) for i, image in enumerate(images)]
+            shapes = np.array([array.shape for array in arrays], np.int64).reshape(-1, 3)
+            starts, facts, size = planes.packed(shapes[:, :2].copy(), shapes[:, 2])
+            images = self.columns[name] = Blobs(allocate(size), starts, facts)
+            for array, start in zip(arrays, starts.tolist(), strict=True):
+                planar = array.transpose(2, 0, 1)
+                images.data[start : start + array.size].reshape(planar.shape)[...] = planar
+        return images
+
+    def _checked_image(self, name: str, i: int, image: Any) -> NDArray[np.uint8]:
+        array = np.asarray(image)
+        if (
+            array.dtype == np.uint8
+            and array.ndim > 1
+            and array.shape[2:] in [(), (1,), (3,)]
+            and array.size
+        ):
+            return np.atleast_3d(array)
+        found = f"{array.dtype} of shape {array.shape}"
+        self.reject(name, i, DataError(f"Built-in transforms take uint8 (H, W, 3), not {found}."))
+        return np.zeros((1, 1, 1), np.uint8)

@@ -1,0 +1,44 @@
+"""The memory of batches, reused only once nothing refers to it."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from batchwell.store.cells import Bytes
+from batchwell.store.native.scratch import aligned
+
+
+class _Lease:
+    """Every array, view or tensor of a buffer keeps its lease alive, and the last one returns it."""
+
+    def __init__(self, buffer: Bytes, free: deque[Bytes]) -> None:
+        self.__array_interface__ = buffer.__array_interface__
+        self._buffer, self._free = buffer, free
+
+    def __del__(self) -> None:
+        self._free.append(self._buffer)
+
+
+class BufferPool:
+    """Never waits: if the caller keeps its batches, new buffers are made. Safe across threads."""
+
+    def __init__(self, spare: int, allocate: Callable[[int], Bytes] = aligned) -> None:
+        """It keeps at most `spare` unused buffers for each column."""
+        self._spare, self._allocate = spare, allocate
+        self._free: dict[str, deque[Bytes]] = {}
+
+    def take(self, column: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """An uninitialised array."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        free = self._free.setdefault(column, deque(maxlen=self._spare))
+        try:
+            buffer = free.pop()
+        except IndexError:
+            buffer = None
+        if buffer is None or len(buffer) < size:
+            buffer = self._allocate(max(size, 1))
+        return np.asarray(_Lease(buffer, free))[:size].view(dtype).reshape(shape)

@@ -1,0 +1,63 @@
+"""The threads that make batches."""
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import TypeAlias
+
+from batchwell.layers.engine.stats import Meter, Stopwatch
+from batchwell.store.native.scratch import Scratch
+
+Task: TypeAlias = Callable[[Scratch, Stopwatch], None]
+
+EXIT_WAIT_S = 0.5
+
+
+class Producers:
+    """Runs tasks in order. The threads are daemons, so a stuck function cannot hold up the exit."""
+
+    def __init__(self, count: int, meter: Meter) -> None:
+        self.pid, self.stopped = os.getpid(), False
+        self._tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self._threads = [
+            threading.Thread(target=self._work, args=[meter], name=f"batchwell-{n}", daemon=True)
+            for n in range(count)
+        ]
+        self.submit: Callable[[Task], None] = self._tasks.put
+        _running.add(self)
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """Lets each thread end after the task that it is on. Safe from a finalizer."""
+        self.stopped = True
+        for _ in self._threads:
+            self._tasks.put(None)
+
+    def join(self, deadline: float) -> None:
+        for thread in self._threads if self.pid == os.getpid() else ():
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _work(self, meter: Meter) -> None:
+        scratch, stopwatch = Scratch(), meter.stopwatch()
+        while (task := self._tasks.get()) and not self.stopped:
+            stopwatch.start()
+            task(scratch, stopwatch)
+            del task  # An idle thread must not keep a batch's memory.
+
+
+_running: weakref.WeakSet[Producers] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    """A thread still inside a kernel or a CUDA call could crash the interpreter as it ends."""
+    groups, deadline = list(_running), time.monotonic() + EXIT_WAIT_S
+    for producers in groups:
+        producers.stop()
+    for producers in groups:
+        producers.join(deadline)

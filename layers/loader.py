@@ -1,0 +1,181 @@
+"""The loader: batches of any source, made ahead of time by threads."""
+
+import logging
+import os
+import weakref
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from time import perf_counter
+from typing import Any, Literal
+
+from batchwell.layers import job
+from batchwell.layers.engine.delivery import Batch, Delivery
+from batchwell.layers.engine.prefetch import Made, Prefetcher, Setup
+from batchwell.layers.engine.preload import Preload, budget_bytes
+from batchwell.layers.engine.producers import Producers
+from batchwell.layers.engine.recipe import Recipe
+from batchwell.layers.engine.stats import Meter, Stats
+from batchwell.layers.engine.steps import Function
+from batchwell.layers.order import Order
+from batchwell.layers.progress import Progress
+from batchwell.layers.schedule import Cursor, Schedule
+from batchwell.layers.transforms.base import Transform
+from batchwell.store.errors import OptionError, one_of, whole
+from batchwell.store.source import Source
+from batchwell.store.threads import usable_cores
+from batchwell.store.view import View
+
+_log = logging.getLogger("batchwell")
+
+
+class Loader:
+    """Iterates over batches, each a dict of numpy arrays. One pass is one epoch.
+
+    The same seed gives the same batches, bit for bit. A batch is the caller's: nothing overwrites
+    it while it is held. The loader keeps the version of the data that it was made with.
+    docs/loader.md describes each option.
+    """
+
+    def __init__(
+        self,
+        data: View | Source,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        weights: Any = None,
+        columns: Iterable[str] | None = None,
+        transforms: Iterable[Transform | Function] = (),
+        ragged: Iterable[str] = (),
+        shard: tuple[int, int] | Literal["auto"] | None = None,
+        last: Literal["keep", "drop", "pad", "wrap"] = "keep",
+        on_error: Literal["raise", "skip"] = "raise",
+        preload: bool | int | str = False,
+        threads: int | None = None,
+        queue_size: int | None = None,
+    ) -> None:
+        source = data.source if isinstance(data, View) else data
+        if not isinstance(source, Source):
+            raise OptionError(f"A loader reads a dataset, a view or bw.source(...), not {data!r}.")
+        if not len(source):
+            raise OptionError("There are no rows to load.")
+        one_of("last", last, ["keep", "drop", "pad", "wrap"])
+        one_of("on_error", on_error, ["raise", "skip"])
+        if shuffle not in (True, False):
+            raise OptionError(f"shuffle is True or False, not {shuffle!r}.")
+        if threads is None:
+            threads = max(usable_cores() // job.local_ranks(), 1)
+        self.setup = Setup(
+            source,
+            Recipe(source.schema, columns, transforms, ragged),
+            Order(source, whole("seed", seed, 0), bool(shuffle), weights),
+            Schedule(len(source), whole("batch_size", batch_size), *job.resolve_shard(shard), last),
+            on_error == "skip",
+            whole("threads", threads, 1, 1024),
+            None if queue_size is None else whole("queue_size", queue_size, 1, 1 << 16),
+            budget_bytes(preload),
+        )
+        self.setup.schedule.check(0)
+        self._progress, self._meter = Progress(), Meter()
+        self._preload: Preload | None = None
+        self._producers: Producers | None = None
+        self._prefetcher: Prefetcher | None = None
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, which is the same on every rank."""
+        return self.setup.schedule.steps_from(0)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.deliver(Delivery())
+
+    def deliver(self, delivery: Delivery) -> Generator[Batch, None, None]:
+        """One pass, in the form that an adapter asks for. It begins at its first batch."""
+        job.refuse_dataloader_worker()
+        schedule, meter, this = self.setup.schedule, self._meter, self._progress.begin()
+        last_batch_at = perf_counter()
+        try:
+            while schedule.steps_from(this.position):
+                asked_at = perf_counter()
+                made = self._queue(delivery).get(Cursor(this.start.epoch, this.position))
+                now = perf_counter()
+                meter.waited_s += now - asked_at
+                meter.elapsed_s, last_batch_at = meter.elapsed_s + now - last_batch_at, now
+                this.position, this.steps = schedule.step_end(this.position), this.steps + 1
+                self._count(made)
+                yield made.batch
+                del made  # Its memory can be reused as soon as the caller lets go of it.
+            this.finished = True
+        finally:
+            this.closed = True
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that is under way, or else the next one."""
+        return self._progress.reached.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the next pass's epoch. For the epoch of a loaded state, its position is kept."""
+        upcoming = self._progress.upcoming
+        keeps = upcoming.epoch == whole("epoch", epoch, 0, 2**62)
+        self._progress.move_to(upcoming if keeps else Cursor(int(epoch), 0))
+
+    def state_dict(self, steps: int | None = None) -> dict[str, Any]:
+        """The place just after the last batch handed over, as a few plain values.
+
+        Where a framework takes batches ahead, give the `steps` that it has really used since the
+        loader was made, or since the last `set_epoch` or `load_state_dict`.
+        """
+        cursor = self._progress.reached
+        if steps is not None:
+            cursor = self.setup.schedule.after(self._progress.origin, whole("steps", steps, 0))
+        return self._identity() | cursor._asdict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from `state`, with any batch size and number of ranks."""
+        ours = self._identity()
+        if not isinstance(state, Mapping) or not state.keys() >= {*ours, *Cursor._fields}:
+            raise OptionError(f"This is not a loader's state: {state!r:.200}")
+        for key, value in ours.items():
+            if state[key] != value:
+                raise OptionError(
+                    f"This state was saved with {key} {state[key]}, and the loader has {key} {value}. "
+                    "Resuming would repeat or skip rows."
+                )
+        cursor = Cursor(
+            *(whole(f"The state's {key}", state[key], 0, 2**62) for key in Cursor._fields)
+        )
+        self.setup.schedule.check(cursor.position)
+        self._progress.move_to(cursor)
+
+    def stats(self) -> Stats:
+        """The rate, how long the consumer waited, the time in each stage, and any skipped rows."""
+        meter, preload = self._meter, self._preload
+        held = (preload.rows_held, preload.bytes_held) if preload else (0, 0)
+        counts = (meter.rows, meter.batches, meter.elapsed_s, meter.waited_s)
+        return Stats(*counts, meter.stage_s(), self.setup.threads, *held, [*meter.skipped.values()])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the same place in the data, and starts threads of its own."""
+        return vars(self) | dict.fromkeys(["_preload", "_producers", "_prefetcher"])
+
+    def _identity(self) -> dict[str, Any]:
+        order = self.setup.order
+        return {"data": self.setup.source.identity, "seed": order.seed, "order": order.kind}
+
+    def _queue(self, delivery: Delivery) -> Prefetcher:
+        if self._preload is None and self.setup.preload_bytes:
+            self._preload = Preload(len(self.setup.source), self.setup.preload_bytes)
+        if self._producers is None or self._producers.pid != os.getpid():
+            self._producers, self._prefetcher = Producers(self.setup.threads, self._meter), None
+            weakref.finalize(self, self._producers.stop)
+        if self._prefetcher is None or self._prefetcher.delivery != delivery:
+            if self._prefetcher:
+                self._prefetcher.cancel()
+            self._prefetcher = Prefetcher(self.setup, delivery, self._preload, self._producers)
+        return self._prefetcher
+
+    def _count(self, made: Made) -> None:
+        self._meter.rows += made.rows
+        self._meter.batches += 1
+        for skipped in made.skipped:
+            if self._meter.skipped.setdefault(skipped.row, skipped) is skipped:
+                _log.warning("Skipped a row. %s", skipped.message)

@@ -1,0 +1,94 @@
+"""Which row stands at each position of each epoch: a pure function, with no state to save."""
+
+from typing import Any
+
+import numpy as np
+
+from batchwell.layers.draws import Floats, Keys, derive, uniform
+from batchwell.store.cells import Ints
+from batchwell.store.columns import Label
+from batchwell.store.errors import OptionError
+from batchwell.store.native.jit import helper, quick
+from batchwell.store.source import Source, digest
+from batchwell.store.view import Column
+
+ROUNDS = 8
+_ORDER, _SAMPLE = range(2)
+
+
+class Order:
+    """In file order, shuffled, or drawn with replacement in proportion to `weights`."""
+
+    def __init__(self, source: Source, seed: int, shuffle: bool, weights: Any) -> None:
+        self.rows, self.seed, self._shuffle = len(source), seed, shuffle
+        self._cumulative = np.empty(0) if weights is None else _cumulative(source, weights)
+        self.kind = "shuffled" if shuffle else "sequential"
+        if weights is not None:
+            self.kind = f"weighted ({digest(self._cumulative)})"
+
+    def at(self, epoch: int, positions: Ints) -> tuple[Ints, Keys]:
+        """The rows at `positions`, and the keys of their random draws.
+
+        A position past the end lies in the epochs that follow.
+        """
+        rows, keys = np.empty(len(positions), np.int64), np.empty(len(positions), np.uint64)
+        _fill(self.rows, self.seed, self._shuffle, self._cumulative, epoch, positions, rows, keys)
+        return rows, keys
+
+
+def _cumulative(source: Source, weights: Any) -> Floats:
+    """The running total of `weights`: numbers, a column of them, or a label column to balance."""
+    if isinstance(weights, str):
+        kind, weights = source.schema.get(weights), Column(source, weights)
+        if isinstance(kind, Label):
+            _, classes, counts = np.unique(weights[:], return_inverse=True, return_counts=True)
+            weights = 1 / counts[classes]
+        elif kind is not None and kind.varies:
+            raise OptionError(f"weights needs a Label column or one of numbers, not {kind}.")
+    values = np.asarray(weights)
+    if values.shape != (len(source),) or values.dtype.kind not in "biuf":
+        raise OptionError(
+            f"weights needs one number for each of the {len(source)} rows, "
+            f"not {values.dtype} of shape {values.shape}."
+        )
+    if (bad := np.flatnonzero(~np.isfinite(values) | (values < 0))).size:
+        raise OptionError(f"weights has {values[bad[0]]} for {source.describe(int(bad[0]))}.")
+    if not values.any():
+        raise OptionError("weights are all zero.")
+    running: Floats = (values / np.float64(values.max())).cumsum()
+    return running / running[-1]
+
+
+@quick
+def _fill(
+    count: int, seed: int, shuffle: bool, cumulative: Floats,
+    epoch: int, positions: Ints, rows: Ints, keys: Keys,
+) -> None:  # fmt: skip
+    root, bits = derive(np.uint64(seed), 0), 4
+    while 1 << bits < count:
+        bits += 1
+    for i in range(len(positions)):
+        laps, position = divmod(positions[i], count) if positions[i] >= count else (0, positions[i])
+        epoch_key = derive(root, epoch + laps)
+        keys[i], order_key = derive(derive(epoch_key, _SAMPLE), position), derive(epoch_key, _ORDER)
+        if len(cumulative):
+            rows[i] = np.searchsorted(cumulative, uniform(order_key, position), "right")
+        elif shuffle:
+            # Following a permutation of 2**bits until it comes back in range permutes the range.
+            row = _permute(order_key, position, bits)
+            while row >= count:
+                row = _permute(order_key, row, bits)
+            rows[i] = row
+        else:
+            rows[i] = position
+
+
+@helper
+def _permute(key: np.uint64, value: int, bits: int) -> int:
+    """A Feistel network: each round adds a hash of one part of the bits to the other part."""
+    low_bits, high_bits = bits // 2, bits - bits // 2
+    for turn in range(ROUNDS):
+        low, high = value & (1 << low_bits) - 1, value >> low_bits
+        high = high + np.int64(derive(key, low * ROUNDS + turn)) & (1 << high_bits) - 1
+        value, low_bits, high_bits = low << high_bits | high, high_bits, low_bits
+    return value

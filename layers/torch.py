@@ -1,0 +1,178 @@
+"""PyTorch: `batches` for the engine's speed, and `Samples` for a DataLoader of your own."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from batchwell.layers.engine.delivery import Batch, Delivery, Output, Scalings, names_in, pick
+from batchwell.layers.loader import Loader
+from batchwell.store.columns import Image, column_of
+from batchwell.store.errors import MissingExtraError, OptionError
+from batchwell.store.images.pillow import to_8_bit
+from batchwell.store.view import View
+
+try:
+    import torch
+    from torch.utils.data import Dataset, IterableDataset, default_collate
+except ModuleNotFoundError as error:
+    raise MissingExtraError.of("torch") from error
+
+__all__ = ["Batches", "Samples", "batches"]
+
+
+def batches(
+    loader: Loader, *, device: str | int | torch.device = "cpu", output: Output = None
+) -> "Batches":
+    """The loader's batches as tensors on `device`, with images as contiguous NCHW.
+
+    Iterate over the result, or give it to `DataLoader(batch_size=None)`. With `output`, such as
+    `("image", "label")`, batches are tuples instead of dicts.
+    """
+    device = torch.device(device)
+    if device.type != "cuda":
+        return Batches(loader, _Tensors(device), output)
+    if not torch.cuda.is_available():
+        raise OptionError(f"device is {str(device)!r}, and PyTorch finds no GPU.")
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return Batches(loader, _CudaTensors(torch.device("cuda", index)), output)
+
+
+class Batches(IterableDataset[Any]):
+    """One pass is one epoch of the loader, whose `set_epoch` and state it shares."""
+
+    def __init__(self, loader: Loader, delivery: Delivery, output: Output) -> None:
+        self.loader, self._delivery, self._output = loader, delivery, output
+        self.set_epoch = loader.set_epoch
+        self.state_dict, self.load_state_dict = loader.state_dict, loader.load_state_dict
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (pick(batch, self._output) for batch in self.loader.deliver(self._delivery))
+
+
+def _map_values(function: Callable[[Any], Any], kind: type, batch: Batch) -> Batch:
+    """Applies `function` to each column of that kind, and to such values in a ragged column."""
+
+    def convert(value: Any) -> Any:
+        return function(value) if isinstance(value, kind) else value
+
+    return {
+        name: list(map(convert, column)) if isinstance(column, list) else convert(column)
+        for name, column in batch.items()
+    }
+
+
+@dataclass(frozen=True)
+class _Tensors(Delivery):
+    device: torch.device
+
+    channels_first = True
+
+    def send(self, batch: Batch) -> Batch:
+        return _map_values(lambda array: torch.from_numpy(array).to(self.device), np.ndarray, batch)
+
+
+@dataclass(frozen=True)
+class _CudaTensors(_Tensors):
+    @property
+    def gpu(self) -> int:
+        return self.device.index
+
+    def send(self, batch: Batch) -> Batch:
+        stream = _copy_stream(self.device)
+        with torch.cuda.device(self.device), torch.cuda.stream(stream):
+            sent = _map_values(self._start_copy, np.ndarray, batch)
+        # Waiting here keeps the pinned buffers out of the pool until the copies have read them,
+        # and means that the consumer's stream, whichever it is, has nothing to wait for.
+        stream.record_event(torch.cuda.Event(blocking=True)).synchronize()  # type: ignore[no-untyped-call]
+        return sent
+
+    def _start_copy(self, array: Any) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def receiver(self, scalings: Scalings) -> Callable[[Batch], Batch]:
+        factors = {
+            name: torch.from_numpy(scaling).to(self.device)[..., None, None].unbind()
+            for name, scaling in scalings.items()
+        }
+
+        def receive(batch: Batch) -> Batch:
+            # Otherwise the allocator could give this memory to the next copy while the consumer's
+            # kernels have yet to read it.
+            stream = torch.cuda.current_stream(self.device)
+            _map_values(lambda tensor: tensor.record_stream(stream), torch.Tensor, batch)
+            return batch | {
+                n: (batch[n] - a).mul_(b) for n, (a, b) in factors.items() if n in batch
+            }
+
+        return receive
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
+class Samples(Dataset[Any]):
+    """A map-style dataset of dicts, whose images are upright RGB PIL images.
+
+    `transform` is called on each image, as in torchvision's ImageFolder. Without one, images
+    become uint8 CHW tensors. With `output`, samples are tuples, and only those columns are read.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        transform: Callable[[Any], Any] | None = None,
+        *,
+        columns: Iterable[str] | None = None,
+        output: Output = None,
+    ) -> None:
+        self.view, self.transform, self._output = View(view.source), transform, output
+        self._names = names_in(output) or list(view.schema if columns is None else columns)
+        kinds = {name: column_of(view.schema, name) for name in self._names if name != "_id"}
+        self._images = {name for name, kind in kinds.items() if isinstance(kind, Image)}
+        self._lists = {name for name, kind in kinds.items() if kind.varies} - self._images
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    def __getitem__(self, row: int) -> Any:
+        return self.__getitems__([row])[0]
+
+    def __getitems__(self, rows: Sequence[int]) -> list[Any]:
+        """A DataLoader asks for a whole batch here, which is one read for each column."""
+        columns = [self._values(name, rows) for name in self._names]
+        samples = (dict(zip(self._names, row, strict=True)) for row in zip(*columns, strict=True))
+        return [pick(sample, self._output) for sample in samples]
+
+    def collate_fn(self, samples: Sequence[Any]) -> Any:
+        """Like the default one, but ragged columns stay lists, whatever one batch's sizes are."""
+        return self._collate(samples, self._output or {name: name for name in self._names})
+
+    def _collate(self, samples: Sequence[Any], shape: Any) -> Any:
+        if isinstance(shape, Mapping):
+            return {
+                key: self._collate([s[key] for s in samples], part) for key, part in shape.items()
+            }
+        if not isinstance(shape, str):
+            return tuple(map(self._collate, zip(*samples, strict=True), shape))
+        if shape not in self._lists:
+            return default_collate(list(samples))
+        return [torch.from_numpy(s) if isinstance(s, np.ndarray) else s for s in samples]
+
+    def _values(self, name: str, rows: Sequence[int]) -> Iterable[Any]:
+        values = self.view[name][rows]
+        return map(self._image, values) if name in self._images else values  # type: ignore[no-any-return]
+
+    def _image(self, pixels: Any) -> Any:
+        image = PIL.Image.fromarray(to_8_bit(pixels)).convert("RGB")
+        if self.transform:
+            return self.transform(image)
+        return torch.from_numpy(np.array(image)).permute(2, 0, 1)

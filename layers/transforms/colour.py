@@ -1,0 +1,192 @@
+"""Transforms that change pixels where they stand. Their definitions are torchvision's."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchwell.layers.draws import Floats, Keys, uniforms
+from batchwell.layers.transforms.base import Transform
+from batchwell.store.cells import Blobs, Bytes, Ints, Records
+from batchwell.store.errors import OptionError
+from batchwell.store.native.jit import helper, kernel
+
+f32 = np.float32
+BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+
+
+@dataclass(frozen=True)
+class Normalize(Transform):
+    """Gives float32 `(x / 255 - mean) / std`, with a mean and a deviation for each channel or all.
+
+    It is computed as `(float32(x) - a) * b`, which has the same bits on a CPU and on a GPU.
+    """
+
+    mean: Any
+    std: Any
+
+    is_random = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # The bounds catch values that were meant for the 0..255 scale.
+        self._set(
+            mean=self._numbers("mean", [1, 3], -1, 1), std=self._numbers("std", [1, 3], 1e-9, 16)
+        )
+
+    def scaling(self, channels: int) -> NDArray[np.float32]:
+        """The rows `a` and `b`."""
+        if max(len(self.mean), len(self.std)) > channels:
+            raise OptionError(f"{self} has three channels, and the images have one.")
+        scaling = np.empty((2, channels), np.float32)
+        scaling[0], scaling[1] = [255 * m for m in self.mean], [1 / (255 * s) for s in self.std]
+        return scaling
+
+
+@dataclass(frozen=True)
+class Colour(Transform, ABC):
+    """Works in place, on images whose rows and planes lie end to end."""
+
+    @abstractmethod
+    def apply(self, images: Blobs, keys: Keys) -> None: ...
+
+    def channels(self, before: int) -> int:
+        """How many channels a batch shows afterwards."""
+        return before
+
+
+@dataclass(frozen=True)
+class Grayscale(Colour):
+    """Gives Pillow's luma, as one channel or as three equal ones."""
+
+    num_output_channels: int = 1
+
+    is_random = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_output_channels not in (1, 3):
+            raise OptionError(f"Grayscale gives 1 or 3 channels, not {self.num_output_channels!r}.")
+
+    def apply(self, images: Blobs, keys: Keys) -> None:
+        _to_gray(images.data, images.starts, images.facts)
+
+    def channels(self, before: int) -> int:
+        return self.num_output_channels
+
+
+@dataclass(frozen=True)
+class ColorJitter(Colour):
+    """Changes brightness, contrast, saturation and hue by random amounts, in a random order.
+
+    Each is a range, or a number x for the range 1 - x to 1 + x (for hue, -x to x of a full turn).
+    """
+
+    brightness: Any = 0
+    contrast: Any = 0
+    saturation: Any = 0
+    hue: Any = 0
+
+    _NEUTRAL: ClassVar = {"brightness": 1.0, "contrast": 1.0, "saturation": 1.0, "hue": 0.0}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, neutral in self._NEUTRAL.items():
+            low, high = (-0.5, 0.5) if name == "hue" else (0, math.inf)
+            if getattr(self, name) is None or isinstance(getattr(self, name), Real):
+                spread = self._numbers(name, [1], 0, high)[0] if getattr(self, name) else 0
+                self._set(**{name: (max(neutral - spread, low), neutral + spread)})
+            self._set(**{name: self._range(name, low, high)})
+
+    def apply(self, images: Blobs, keys: Keys) -> None:
+        low, high = np.array([getattr(self, name) for name in self._NEUTRAL]).T
+        draws = uniforms(keys, 8)
+        amounts = low + (high - low) * draws[:, :4]
+        _jitter(images.data, images.starts, images.facts, draws[:, 4:].argsort(), amounts)
+
+
+@helper
+def _planes(data: Bytes, start: int, layout: Any) -> tuple[Bytes, Bytes, Bytes]:
+    """Red, green and blue, which for a gray image are the same plane."""
+    apart = layout.plane if layout.channels == 3 else 0
+    return (
+        data[start:][: layout.plane],
+        data[start + apart :][: layout.plane],
+        data[start + 2 * apart :][: layout.plane],
+    )
+
+
+@helper
+def _luma(red: Any, green: Any, blue: Any) -> Any:
+    return (
+        np.int32(19595 * np.int32(red) + 38470 * np.int32(green) + 7471 * np.int32(blue) + 32768)
+        >> 16
+    )
+
+
+@helper
+def _blend(value: Any, base: Any, amount: Any) -> Any:
+    return np.uint8(np.int32(min(max(base + amount * (f32(value) - base), f32(0)), f32(255))))
+
+
+@kernel
+def _to_gray(data: Bytes, starts: Ints, facts: Records) -> None:
+    for i in range(len(starts)):
+        if facts[i].channels == 3:
+            red, green, blue = _planes(data, starts[i], facts[i])
+            for x in range(len(red)):
+                red[x] = _luma(red[x], green[x], blue[x])
+            facts[i].channels, facts[i].size = 1, len(red)
+
+
+@kernel
+def _jitter(data: Bytes, starts: Ints, facts: Records, orders: Ints, amounts: Floats) -> None:
+    for i in range(len(starts)):
+        red, green, blue = _planes(data, starts[i], facts[i])
+        everything, coloured = data[starts[i] :][: facts[i].size], facts[i].channels == 3
+        for change in orders[i]:
+            amount = f32(amounts[i, change])
+            if change <= CONTRAST and amount != 1:
+                total = 0
+                for x in range(len(red) if change == CONTRAST else 0):
+                    total += _luma(red[x], green[x], blue[x])
+                base = f32(round(total / len(red)))
+                for x in range(len(everything)):
+                    everything[x] = _blend(everything[x], base, amount)
+            elif change == SATURATION and amount != 1 and coloured:
+                for x in range(len(red)):
+                    r, g, b = red[x], green[x], blue[x]
+                    gray = f32(_luma(r, g, b))
+                    red[x], green[x] = _blend(r, gray, amount), _blend(g, gray, amount)
+                    blue[x] = _blend(b, gray, amount)
+            elif change == HUE and amount != 0 and coloured:
+                _turn_hue(red, green, blue, amount)
+
+
+@helper
+def _turn_hue(red: Bytes, green: Bytes, blue: Bytes, turn: Any) -> None:
+    """Measures hue in levels, a sixth of the circle being the pixel's chroma, so nothing divides."""
+    for x in range(len(red)):
+        r, g, b = f32(red[x]), f32(green[x]), f32(blue[x])
+        top = max(r, g, b)
+        chroma = top - min(r, g, b)
+        hue = (
+            g - b if top == r else f32(2) * chroma + b - r if top == g else f32(4) * chroma + r - g
+        )
+        hue += f32(6) * turn * chroma
+        red[x] = _level(hue + f32(5) * chroma, top, chroma)
+        green[x] = _level(hue + f32(3) * chroma, top, chroma)
+        blue[x] = _level(hue + chroma, top, chroma)
+
+
+@helper
+def _level(hue: Any, top: Any, chroma: Any) -> Any:
+    circle = f32(6) * chroma
+    hue += circle if hue < 0 else f32(0)
+    hue -= circle if hue >= circle else f32(0)
+    hue -= circle if hue >= circle else f32(0)
+    return np.uint8(np.int32(top - max(min(hue, f32(4) * chroma - hue, chroma), f32(0)) + f32(0.5)))

@@ -1,0 +1,97 @@
+"""Writes planes out in a framework's layout, normalising them on the way."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchwell.layers.transforms.colour import Normalize
+from batchwell.store.cells import Blobs, Bytes, Ints, Records
+from batchwell.store.native.jit import helper, kernel
+from batchwell.store.native.simd import get, store
+
+
+def export(
+    images: Blobs, out: NDArray[Any], slots: Ints, channels_first: bool, normalize: Normalize | None
+) -> None:
+    """Writes image i to `out[slots[i]]`, which has its size. `out` is float32 if normalised."""
+    channels = out.shape[1 if channels_first else 3]
+    scaling = normalize and normalize.scaling(channels)
+    planar = channels_first or channels == 1
+    _export(
+        images.data, images.starts, images.facts, out.reshape(-1), slots, channels, planar, scaling
+    )
+
+
+def as_arrays(
+    images: Blobs, channels: int, channels_first: bool, normalize: Normalize | None
+) -> list[NDArray[Any]]:
+    """Each image as a new array."""
+    arrays = []
+    for i, size in enumerate(images.facts[["height", "width"]].tolist()):
+        shape = (channels, *size) if channels_first else (*size, channels)
+        out = np.empty((1, *shape), np.float32 if normalize else np.uint8)
+        export(images.take(np.array([i])), out, np.zeros(1, np.int64), channels_first, normalize)
+        arrays.append(out[0])
+    return arrays
+
+
+@kernel
+def _export(
+    data: Bytes, starts: Ints, facts: Records, out: NDArray[Any], slots: Ints,
+    channels: int, planar: bool, scaling: Any,
+) -> None:  # fmt: skip
+    for i in range(len(starts)):
+        layout = facts[i]
+        pixels, plane = layout.height * layout.width, layout.plane if layout.channels == 3 else 0
+        # Rows without gaps between them count as one long row.
+        lines, length = (
+            (1, pixels) if layout.pitch == layout.width else (layout.height, layout.width)
+        )
+        for y in range(lines):
+            at, to = starts[i] + y * layout.pitch, slots[i] * channels * pixels
+            if planar:
+                for channel in range(channels):
+                    _plane(
+                        data,
+                        at + channel * plane,
+                        out,
+                        to + channel * pixels + y * length,
+                        length,
+                        scaling,
+                        channel,
+                    )
+            else:
+                _interleave(data, at, plane, out, to + 3 * y * length, length, scaling)
+
+
+@helper
+def _plane(
+    data: Bytes, at: int, out: Any, to: int, length: int, scaling: Any, channel: int
+) -> None:
+    if scaling is None:
+        for x in range(length):
+            store(out, to + x, get(data, at + x))
+    else:
+        a, b = scaling[0, channel], scaling[1, channel]
+        for x in range(length):
+            store(out, to + x, (np.float32(get(data, at + x)) - a) * b)
+
+
+@helper
+def _interleave(
+    data: Bytes, at: int, plane: int, out: Any, to: int, length: int, scaling: Any
+) -> None:
+    if scaling is None:
+        for x in range(length):
+            for channel in range(3):
+                store(out, to + 3 * x + channel, get(data, at + channel * plane + x))
+    else:
+        a, b = (
+            (scaling[0, 0], scaling[0, 1], scaling[0, 2]),
+            (scaling[1, 0], scaling[1, 1], scaling[1, 2]),
+        )
+        for x in range(length):
+            for channel in range(3):
+                value = np.float32(get(data, at + channel * plane + x))
+                store(out, to + 3 * x + channel, (value - a[channel]) * b[channel])

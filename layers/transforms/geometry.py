@@ -1,0 +1,199 @@
+"""Transforms that move pixels. Their arguments and distributions are torchvision's."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from batchwell.layers.draws import Keys, uniform, uniforms
+from batchwell.layers.transforms.base import Transform
+from batchwell.layers.transforms.plan import ALIASED, BILINEAR, INTERPOLATIONS, PADDING_MODES, Plan
+from batchwell.store.cells import Ints
+from batchwell.store.errors import DataError, OptionError, one_of
+from batchwell.store.images.limits import MAX_PIXELS
+from batchwell.store.native.jit import quick
+
+
+@dataclass(frozen=True)
+class Geometry(Transform, ABC):
+    """Adds to a plan. One plan holds a resize, then a crop, and flips anywhere."""
+
+    resizes: ClassVar[bool] = False
+    crops: ClassVar[bool] = False
+
+    @abstractmethod
+    def plan(self, plan: Plan, keys: Keys) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Sized(Geometry):
+    size: Any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(size=self._checked_size())
+
+    def _checked_size(self) -> Any:
+        return (self._wholes("size", [1, 2], 1) * 2)[:2]
+
+
+@dataclass(frozen=True)
+class _Resizing(_Sized):
+    interpolation: Any
+    antialias: bool = field(default=True, kw_only=True, repr=False)
+
+    resizes = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        name = getattr(self.interpolation, "value", self.interpolation)  # torchvision's enum.
+        self._set(interpolation="nearest" if name == "nearest-exact" else name)
+        one_of(self._option("interpolation"), self.interpolation, INTERPOLATIONS[:ALIASED])
+        if not self.antialias and self.interpolation == "bicubic":
+            raise OptionError(f'{self._option("antialias")} can be turned off only for "bilinear".')
+
+    @property
+    def _filter(self) -> int:
+        chosen = INTERPOLATIONS.index(self.interpolation)
+        return ALIASED if chosen == BILINEAR and not self.antialias else chosen
+
+
+@dataclass(frozen=True)
+class Resize(_Resizing):
+    """Resizes to (height, width), or so that the shorter side is `size`.
+
+    `max_size` then caps the longer side. The pixels are those of Pillow's `resize`.
+    """
+
+    interpolation: Any = "bilinear"
+    max_size: int | None = None
+
+    is_random = False
+
+    def _checked_size(self) -> Any:
+        size = self._wholes("size", [1, 2], 1)
+        if self.max_size is not None:
+            if len(size) == 2:
+                raise OptionError("Resize's max_size goes with a size that is one number.")
+            self._set(max_size=self._wholes("max_size", [1], size[0])[0])
+        return size if len(size) == 2 else size[0]
+
+    def plan(self, plan: Plan, keys: Keys) -> None:
+        if isinstance(self.size, tuple):
+            plan.resize(self.size, self._filter)
+            return
+        sizes = self.size * plan.length // plan.length.min(1, keepdims=True)
+        if self.max_size:
+            longer = sizes.max(1, keepdims=True)
+            sizes = np.where(
+                longer > self.max_size, np.maximum(self.max_size * sizes // longer, 1), sizes
+            )
+        for i in (sizes.prod(1) > MAX_PIXELS).nonzero()[0].tolist():
+            plan.reject(
+                i, DataError(f"{self} would make it {sizes[i].tolist()}, past the pixel limit.")
+            )
+        plan.resize(sizes, self._filter)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(_Resizing):
+    """Resizes to `size` a window with `scale` of the image's area and `ratio` of width to height."""
+
+    interpolation: Any = field(default="bilinear", kw_only=True)
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(scale=self._range("scale", 0, 1e6), ratio=self._range("ratio", 1e-6, 1e6))
+
+    def plan(self, plan: Plan, keys: Keys) -> None:
+        start, size = np.empty((2, len(keys), 2), np.int64)
+        _draw_windows(plan.length, keys, *self.scale, *self.ratio, start, size)
+        plan.take(start, size)
+        plan.resize(self.size, self._filter)
+
+
+@quick
+def _draw_windows(
+    sizes: Ints, keys: Keys, least_area: float, most_area: float,
+    least_ratio: float, most_ratio: float, start: Ints, size: Ints,
+) -> None:  # fmt: skip
+    for i in range(len(keys)):
+        key, height, width = keys[i], sizes[i, 0], sizes[i, 1]
+        for draw in range(2, 22, 2):
+            area = height * width * (least_area + (most_area - least_area) * uniform(key, draw))
+            ratio = least_ratio * (most_ratio / least_ratio) ** uniform(key, draw + 1)
+            h, w = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            if 0 < h <= height and 0 < w <= width:
+                top, left = uniform(key, 0) * (height - h + 1), uniform(key, 1) * (width - w + 1)
+                break
+        else:  # Ten misses: the largest centred window of an allowed ratio.
+            h = max(round(width / least_ratio), 1) if width / height < least_ratio else height
+            w = max(round(height * most_ratio), 1) if width / height > most_ratio else width
+            top, left = (height - h) / 2, (width - w) / 2
+        start[i, 0], start[i, 1], size[i, 0], size[i, 1] = top, left, h, w
+
+
+@dataclass(frozen=True)
+class CenterCrop(_Sized):
+    """Keeps the middle `size`, padding a smaller image with black."""
+
+    is_random, crops = False, True
+
+    def plan(self, plan: Plan, keys: Keys) -> None:
+        half = (plan.length - self.size) / 2
+        plan.crop(np.where(half < 0, np.ceil(half), half.round()).astype(np.int64), self.size)
+
+
+@dataclass(frozen=True)
+class RandomCrop(_Sized):
+    """Keeps a random window of `size`, from the image with `padding` around it.
+
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+    """
+
+    padding: Any = None
+    pad_if_needed: bool = False
+    fill: Any = 0
+    padding_mode: str = "constant"
+
+    crops = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        padding = (0,) if self.padding is None else self._wholes("padding", [1, 2, 4], 0)
+        self._set(padding=(padding * 4)[:4], fill=(self._wholes("fill", [1, 3], 0, 255) * 3)[:3])
+        one_of(self._option("padding_mode"), self.padding_mode, PADDING_MODES)
+
+    def plan(self, plan: Plan, keys: Keys) -> None:
+        left, top, right, bottom = self.padding
+        before: Any = (top, left)
+        spare = plan.length + (top + bottom - self.size[0], left + right - self.size[1])  # noqa: RUF005
+        if self.pad_if_needed:
+            before, spare = np.maximum(-spare, 0) + before, abs(spare)
+        elif spare.min() < 0:
+            for i in (spare.min(1) < 0).nonzero()[0].tolist():
+                cause = (
+                    f"The image is {plan.length[i].tolist()}, too small for a crop of {self.size}."
+                )
+                plan.reject(i, DataError(f"{cause} Resize it first, or set pad_if_needed=True."))
+        plan.crop((uniforms(keys, 2) * (spare + 1)).astype(np.int64) - before, self.size)
+        plan.padding_mode, plan.fill = PADDING_MODES.index(self.padding_mode), self.fill
+
+
+@dataclass(frozen=True)
+class RandomFlip(Geometry):
+    """Mirrors left and right, or with `vertical` top and bottom, with probability `p`."""
+
+    p: float = 0.5
+    vertical: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(p=self._numbers("p", [1], 0, 1)[0])
+
+    def plan(self, plan: Plan, keys: Keys) -> None:
+        plan.flip[:, 0 if self.vertical else 1] ^= uniforms(keys, 1)[:, 0] < self.p

@@ -1,0 +1,52 @@
+"""What geometry is to do to each image, settled from its size before any pixel is decoded."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from batchwell.store.cells import Ints
+
+INTERPOLATIONS = ["nearest", "bilinear", "bicubic", "aliased bilinear"]
+NEAREST, BILINEAR, BICUBIC, ALIASED = range(4)
+PADDING_MODES = ["constant", "edge", "reflect", "symmetric"]
+CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
+
+
+class Axis(NamedTuple):
+    """One image's plan along one axis, in the order in which it is carried out."""
+
+    start: int  # Take `size` pixels from `start`,
+    size: int
+    scaled: int  # resize them to `scaled`,
+    offset: int  # take `length` of those from `offset`, padding what lies outside,
+    length: int
+    flip: int  # and perhaps reverse them.
+
+
+class Plan:
+    """The fields of `Axis`, each as an (images, 2) array for rows and columns."""
+
+    def __init__(self, sizes: Ints, reject: Callable[[int, Exception], None]) -> None:
+        self.axes = np.zeros((len(Axis._fields), *sizes.shape), np.int64)
+        self.start, self.size, self.scaled, self.offset, self.length, self.flip = self.axes
+        self.size[:] = self.scaled[:] = self.length[:] = sizes
+        self.interpolation, self.padding_mode, self.fill = BILINEAR, CONSTANT, (0, 0, 0)
+        self.reject = reject
+
+    def take(self, start: Ints, size: Ints) -> None:
+        """Keeps a window of the image as it now looks. Comes before `resize`."""
+        self.start[:] = self._unflipped(start, size)
+        self.size[:] = size
+
+    def resize(self, size: Ints | tuple[int, int], interpolation: int) -> None:
+        self.scaled[:] = self.length[:] = size
+        self.interpolation = interpolation
+
+    def crop(self, offset: Ints, length: tuple[int, int]) -> None:
+        """Keeps a window of the image as it now looks, which may reach outside it. Comes last."""
+        self.offset[:] = self._unflipped(offset, length)
+        self.length[:] = length
+
+    def _unflipped(self, start: Ints, size: Ints | tuple[int, int]) -> Ints:
+        return np.where(self.flip, self.length - start - size, start) if self.flip.any() else start

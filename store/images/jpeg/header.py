@@ -1,0 +1,158 @@
+"""Reads a JPEG's segments, up to its scan. Every length is checked before it is trusted."""
+
+from typing import Any
+
+import numpy as np
+
+from batchwell.store.cells import Bytes
+from batchwell.store.images.limits import MAX_PIXELS
+from batchwell.store.native.jit import helper, routine
+
+MAX_WIDTH = 16384
+MIN_WIDTH = 5  # libjpeg upsamples a narrower image differently.
+MAX_HEIGHT = 65500  # libjpeg's own limit.
+AC = 4
+"""Huffman tables 0 to 3 are for DC coefficients, and 4 to 7 for AC."""
+
+HEADER = np.dtype(
+    [
+        *((name, "i8") for name in ("height", "width", "channels", "scan_at", "has_metadata")),
+        ("restart_mcus", "i8"),  # 0 without restart markers.
+        ("across", "i8"),  # Luma blocks across and down an MCU. Chroma has one block each.
+        ("down", "i8"),
+        ("columns", "i8"),  # MCUs across and down the image.
+        ("rows", "i8"),
+        ("blocks", "i8"),  # In an MCU.
+        ("quant_at", "i8", 4),  # Where each table's class byte is, or 0.
+        ("huffman_at", "i8", 8),
+        ("quant_of", "i8", 3),  # Each channel's tables.
+        ("dc_of", "i8", 3),
+        ("ac_of", "i8", 3),
+    ]
+)
+SOF0, SOF1, DHT, RST0, EOI, SOS, DQT, DRI = 0xC0, 0xC1, 0xC4, 0xD0, 0xD9, 0xDA, 0xDB, 0xDD
+APP0, APP14, COM = 0xE0, 0xEE, 0xFE
+JFIF, ADOBE = int.from_bytes(b"JFIF\0"), int.from_bytes(b"Adobe")
+
+
+@helper
+def number(file: Bytes, at: int, size: int) -> int:
+    value = 0
+    for byte in file[at : at + size]:
+        value = value << 8 | byte
+    return value
+
+
+@helper
+def channel_of(header: Any, block: int) -> int:
+    """Which channel a block of an MCU belongs to."""
+    return int(max(block + header.channels - header.blocks, 0))
+
+
+@routine
+def parse(file: Bytes, header: Any) -> bool:
+    """Fills `header`. False for anything but 8-bit gray or YCbCr, sequential, in one scan."""
+    header.has_metadata = header.restart_mcus = 0
+    header.quant_at[:] = header.huffman_at[:] = 0
+    at, frame_at, jfif, transform = 2, 0, False, -1
+    while at + 4 <= len(file) and file[at] == 0xFF:
+        marker, body, at = file[at + 1], at + 4, at + 2 + number(file, at + 2, 2)
+        size, fine = at - body, True
+        if size < 0 or at > len(file):
+            return False
+        if marker == SOS:
+            header.scan_at = at
+            if frame_at == 0 or not _scan(file[body:at], file[frame_at:], header):
+                return False
+            # Without either marker, libjpeg guesses the colour space from the channels' ids.
+            return (
+                header.channels == 1
+                or jfif
+                or transform == 1
+                or (transform < 0 and file[body + 1] < 2)
+            )
+        if marker in (SOF0, SOF1):
+            fine, frame_at = frame_at == 0 and _frame(file[body:at], header), body
+        elif marker == DQT:
+            fine = _quant_tables(file, body, at, header)
+        elif marker == DHT:
+            fine = _huffman_tables(file, body, at, header)
+        elif marker == DRI and size == 2:
+            header.restart_mcus = number(file, body, 2)
+        elif marker == APP0 and size >= 14 and number(file, body, 5) == JFIF:
+            jfif = True
+        elif APP0 <= marker < APP0 + 16:
+            header.has_metadata = True
+            if marker == APP14 and size >= 12 and number(file, body, 5) == ADOBE:
+                transform = file[body + 11]
+        else:
+            fine = marker == COM
+        if not fine:
+            return False
+    return False
+
+
+@helper
+def _frame(frame: Bytes, header: Any) -> bool:
+    if len(frame) not in (9, 15) or frame[0] != 8 or len(frame) != 6 + 3 * frame[5]:
+        return False
+    header.height, header.width, header.channels = (
+        number(frame, 1, 2),
+        number(frame, 3, 2),
+        frame[5],
+    )
+    across, down = frame[7] >> 4, frame[7] & 15
+    if not (1 <= across <= 2 and 1 <= down <= 2):
+        return False
+    if header.channels == 1:
+        across = down = 1
+    elif frame[10] != 0x11 or frame[13] != 0x11 or not frame[6] < frame[9] < frame[12]:
+        return False
+    header.across, header.down, header.blocks = across, down, across * down + header.channels - 1
+    header.columns, header.rows = -(-header.width // (8 * across)), -(-header.height // (8 * down))
+    fits = MIN_WIDTH <= header.width <= MAX_WIDTH and 0 < header.height <= MAX_HEIGHT
+    return bool(fits and header.height * header.width <= MAX_PIXELS)
+
+
+@helper
+def _scan(scan: Bytes, frame: Bytes, header: Any) -> bool:
+    if len(scan) != 4 + 2 * header.channels or scan[0] != header.channels:
+        return False
+    for channel in range(header.channels):
+        quant, dc, ac = (
+            frame[8 + 3 * channel],
+            scan[2 + 2 * channel] >> 4,
+            scan[2 + 2 * channel] & 15,
+        )
+        if scan[1 + 2 * channel] != frame[6 + 3 * channel] or max(quant, dc, ac) > 3:
+            return False
+        if min(header.quant_at[quant], header.huffman_at[dc], header.huffman_at[AC + ac]) == 0:
+            return False
+        header.quant_of[channel], header.dc_of[channel], header.ac_of[channel] = quant, dc, AC + ac
+    return number(scan, len(scan) - 3, 3) == 63 << 8  # All 64 coefficients, at full precision.
+
+
+@helper
+def _quant_tables(file: Bytes, at: int, end: int, header: Any) -> bool:
+    while at < end and file[at] & 0xEC == 0:
+        header.quant_at[file[at] & 3] = at
+        at += 1 + (64 << (file[at] >> 4))
+    return at == end
+
+
+@helper
+def _huffman_tables(file: Bytes, at: int, end: int, header: Any) -> bool:
+    while at + 17 <= end and file[at] & 0xEC == 0:
+        is_ac, symbols, free_codes = file[at] >> 4, 0, 1
+        header.huffman_at[AC * is_ac + (file[at] & 3)] = at
+        for count in file[at + 1 : at + 17]:
+            symbols, free_codes = symbols + count, 2 * free_codes - count
+            if free_codes < 1:  # The code of all ones is reserved.
+                return False
+        at += 17 + symbols
+        if at > end or symbols > 256:
+            return False
+        for symbol in file[at - symbols : at]:
+            if symbol > 11 and not is_ac:
+                return False
+    return at == end

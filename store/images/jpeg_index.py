@@ -1,2 +1,0 @@
-def build_index(file):
-    return None
