@@ -47,7 +47,7 @@ class Loader:
         transforms: Iterable[Transform | Function] = (),
         ragged: Iterable[str] = (),
         shard: tuple[int, int] | Literal["auto"] | None = None,
-        last: Literal["keep", "drop", "pad", "wrap"] = "keep",
+        last: Literal["keep", "drop", "pad", "wrap", "endless"] = "keep",
         on_error: Literal["raise", "skip"] = "raise",
         preload: bool | int | str = False,
         threads: int | None = None,
@@ -58,7 +58,7 @@ class Loader:
             raise OptionError(f"A loader reads a dataset, a view or bw.source(...), not {data!r}.")
         if not len(source):
             raise OptionError("There are no rows to load.")
-        one_of("last", last, ["keep", "drop", "pad", "wrap"])
+        one_of("last", last, ["keep", "drop", "pad", "wrap", "endless"])
         one_of("on_error", on_error, ["raise", "skip"])
         if shuffle not in (True, False):
             raise OptionError(f"shuffle is True or False, not {shuffle!r}.")
@@ -75,14 +75,19 @@ class Loader:
             budget_bytes(preload),
         )
         self.setup.schedule.check(0)
-        self._progress, self._meter = Progress(), Meter()
+        self._progress, self._meter = Progress(endless=last == "endless"), Meter()
         self._preload: Preload | None = None
         self._producers: Producers | None = None
         self._prefetcher: Prefetcher | None = None
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
+        if self.setup.schedule.last == "endless":
+            raise TypeError('A loader with last="endless" has no length.')
         return self.setup.schedule.steps_from(0)
+
+    def __bool__(self) -> bool:
+        return True
 
     def __iter__(self) -> Iterator[Batch]:
         return self.deliver(Delivery())
@@ -106,6 +111,13 @@ class Loader:
             this.finished = True
         finally:
             this.closed = True
+
+    def peek(self, delivery: Delivery = Delivery()) -> Batch:  # noqa: B008 (it is immutable)
+        """A batch that shows the columns, shapes and dtypes. It moves nothing, however often."""
+        cursor = self._progress.upcoming
+        if not self.setup.schedule.steps_from(cursor.position):
+            cursor = Cursor(cursor.epoch + 1, 0)
+        return self._queue(delivery).get(cursor).batch
 
     @property
     def epoch(self) -> int:
@@ -158,8 +170,9 @@ class Loader:
         return vars(self) | dict.fromkeys(["_preload", "_producers", "_prefetcher"])
 
     def _identity(self) -> dict[str, Any]:
-        order = self.setup.order
-        return {"data": self.setup.source.identity, "seed": order.seed, "order": order.kind}
+        order, endless = self.setup.order, self.setup.schedule.last == "endless"
+        kind = f"{order.kind}, endless" if endless else order.kind
+        return {"data": self.setup.source.identity, "seed": order.seed, "order": kind}
 
     def _queue(self, delivery: Delivery) -> Prefetcher:
         if self._preload is None and self.setup.preload_bytes:

@@ -23,7 +23,8 @@ class Pass:
 class Progress:
     """Only the newest pass counts. An older one that is still being read moves nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, endless: bool) -> None:
+        self._endless = endless
         self.move_to(Cursor(0, 0))
 
     def move_to(self, cursor: Cursor) -> None:
@@ -42,7 +43,10 @@ class Progress:
         """Where the next pass starts."""
         if self._pass is None:
             return self.origin
-        return self._pass.start if self._is_lone_peek else Cursor(self._pass.start.epoch + 1, 0)
+        if self._is_lone_peek:
+            return self._pass.start
+        epoch = self._pass.start.epoch
+        return Cursor(epoch, self._pass.position) if self._endless else Cursor(epoch + 1, 0)
 
     @property
     def reached(self) -> Cursor:

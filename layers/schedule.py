@@ -32,7 +32,7 @@ class Schedule:
 
     def steps_from(self, position: int) -> int:
         """How many batches each rank has left in the epoch."""
-        left = max(self.rows - position, 0)
+        left = max((2**62 if self.last == "endless" else self.rows) - position, 0)
         return left // self.step_rows if self.last == "drop" else -(-left // self.step_rows)
 
     def step_end(self, position: int) -> int:

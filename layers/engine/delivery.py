@@ -4,7 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
+from batchwell.layers.engine.pinned import pinned
+from batchwell.store.cells import Bytes
 from batchwell.store.errors import ColumnError, suggest
+from batchwell.store.native.scratch import aligned
 
 Batch: TypeAlias = dict[str, Any]
 Output: TypeAlias = "str | Sequence[Output] | Mapping[str, Output] | None"
@@ -22,6 +25,10 @@ class Delivery:
     def gpu(self) -> int | None:
         """The CUDA device that batches go to. Then buffers are pinned, and images stay uint8."""
         return None
+
+    def allocate(self, size: int) -> Bytes:
+        """New memory for the pool, which is where batches are written."""
+        return aligned(size) if self.gpu is None else pinned(self.gpu, size)
 
     def send(self, batch: Batch) -> Any:
         """Runs on a producer. It may let go of an array only once any copy of it has ended."""

@@ -1,18 +1,20 @@
 """Takes a part from the source, through the transforms, into its batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchwell.layers.engine.delivery import Delivery
 from batchwell.layers.engine.draft import Draft
 from batchwell.layers.engine.part import Part
 from batchwell.layers.engine.preload import Preload
 from batchwell.layers.engine.recipe import Recipe
-from batchwell.layers.engine.steps import Step
+from batchwell.layers.engine.steps import Move, Step
 from batchwell.layers.transforms.export import as_arrays, export
-from batchwell.store.cells import Blobs
+from batchwell.layers.transforms.render import Rendering
+from batchwell.store.cells import Blobs, Ints
 from batchwell.store.errors import CorruptDataError, DataError
 from batchwell.store.images.planes import sizes_of
 from batchwell.store.source import Source
@@ -45,8 +47,25 @@ class Maker:
                 for name, cells in piece.columns.items():
                     if name != "_id" and name not in self._recipe.images:
                         piece.columns[name] = self._source.schema[name].decode(cells)  # type: ignore[assignment]
-                piece = _run(steps, piece)
-                self._write(piece, draft)
+                self._finish(piece, steps, draft)
+
+    def _finish(self, part: Part, steps: Sequence[Step], draft: Draft) -> None:
+        last = steps[-1] if steps else None
+        if not (isinstance(last, Move) and self._renders_into_batch(last)):
+            self._write(_run(steps, part), draft, {})
+        elif len(part := _run(steps[:-1], part)):
+            part, renderings = last.prepare(part)
+            self._write(part, draft, renderings)
+
+    def _renders_into_batch(self, move: Move) -> bool:
+        """Whether the batch wants just the planes that `move` makes, which saves a copy."""
+        recipe = self._recipe
+        return list(move.columns) == list(recipe.channels) and all(
+            self._channels_first
+            and recipe.channels[name] == 3
+            and name not in {*self._normalize, *recipe.lists}
+            for name in move.columns
+        )
 
     def _loaded(self, part: Part) -> Iterator[tuple[Part, Sequence[Step]]]:
         """Pieces of the part with their columns filled, each with the steps that it has left."""
@@ -87,7 +106,7 @@ class Maker:
     def _cells(self, name: str, part: Part) -> Any:
         return self._source.ids(part.rows) if name == "_id" else self._source.cells(name, part.rows)
 
-    def _write(self, part: Part, draft: Draft) -> None:
+    def _write(self, part: Part, draft: Draft, renderings: Mapping[str, Rendering]) -> None:
         for name, values in part.columns.items():
             if len(part) and (
                 isinstance(values, Blobs) or name in self._normalize or name in self.scalings
@@ -97,7 +116,11 @@ class Maker:
             return
         draft.expect(list(part.columns))
         for name, values in part.columns.items():
-            if isinstance(values, Blobs):
+            if name in renderings:
+                out = self._images(name, renderings[name].sizes, part, draft)
+                renderings[name].to_batch(part.planes(name), part.scratch, out, part.slots)
+                part.stopwatch.lap("transform")
+            elif isinstance(values, Blobs):
                 self._write_planes(name, values, part, draft)
             elif name in self._recipe.channels:
                 self._write_values(name, [self._laid_out(name, v) for v in values], part, draft)
@@ -110,14 +133,21 @@ class Maker:
         if name in self._recipe.lists:
             arrays = as_arrays(images, channels, self._channels_first, normalize)
             draft.put_list(name, part.slots, arrays)
-            return
-        sizes = sizes_of(images)
-        # The first image, and the first that differs from it, which is refused.
-        for i in {0, int((sizes != sizes[0]).argmax()) // 2}:
+        else:
+            out = self._images(name, sizes_of(images), part, draft)
+            export(images, out, part.slots, self._channels_first, normalize)
+
+    def _images(self, name: str, sizes: Ints, part: Part, draft: Draft) -> NDArray[Any]:
+        """The batch's array for images of these sizes, which must all be the same."""
+        channels, dtype = (
+            self._recipe.channels[name],
+            np.float32 if name in self._normalize else np.uint8,
+        )
+        for i in (0, int((sizes != sizes[0]).argmax()) // 2):
             size = sizes[i].tolist()
             shape = (channels, *size) if self._channels_first else (*size, channels)
-            out = draft.array(name, int(part.rows[i]), shape, np.float32 if normalize else np.uint8)
-        export(images, out, part.slots, self._channels_first, normalize)
+            out = draft.array(name, int(part.rows[i]), shape, dtype)
+        return out
 
     def _write_values(self, name: str, values: Any, part: Part, draft: Draft) -> None:
         if name in self._recipe.lists or (isinstance(values, list) and not _is_numeric(values[0])):

@@ -3,9 +3,9 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -13,11 +13,6 @@ from batchwell.store.cells import Bytes
 from batchwell.store.errors import StorageError
 
 _PORTABLE = 1  # Pinned for every device, and not only the current one.
-
-
-def pinned_allocator(gpu: int) -> Callable[[int], Bytes]:
-    """A function that pins exactly as many bytes as it is asked for."""
-    return partial(_allocate, _primary_context(gpu))
 
 
 @cache
@@ -51,8 +46,9 @@ def _current(context: ctypes.c_void_p) -> Iterator[None]:
         _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
 
 
-def _allocate(context: ctypes.c_void_p, size: int) -> Bytes:
-    address = ctypes.c_void_p()
+def pinned(gpu: int, size: int) -> Bytes:
+    """Exactly `size` pinned bytes, freed when nothing refers to them."""
+    context, address = _primary_context(gpu), ctypes.c_void_p()
     with _current(context):
         _call("cuMemHostAlloc", ctypes.byref(address), ctypes.c_size_t(size), _PORTABLE)
     memory = (ctypes.c_uint8 * size).from_address(address.value or 0)

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchwell.store.cells import Bytes
-from batchwell.store.native.scratch import aligned
 
 
 class _Lease:
@@ -26,7 +25,7 @@ class _Lease:
 class BufferPool:
     """Never waits: if the caller keeps its batches, new buffers are made. Safe across threads."""
 
-    def __init__(self, spare: int, allocate: Callable[[int], Bytes] = aligned) -> None:
+    def __init__(self, spare: int, allocate: Callable[[int], Bytes]) -> None:
         """It keeps at most `spare` unused buffers for each column."""
         self._spare, self._allocate = spare, allocate
         self._free: dict[str, deque[Bytes]] = {}

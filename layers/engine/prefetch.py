@@ -12,7 +12,6 @@ from batchwell.layers.engine.delivery import Batch, Delivery
 from batchwell.layers.engine.draft import Draft
 from batchwell.layers.engine.maker import Maker
 from batchwell.layers.engine.part import Part
-from batchwell.layers.engine.pinned import pinned_allocator
 from batchwell.layers.engine.pool import BufferPool
 from batchwell.layers.engine.preload import Preload
 from batchwell.layers.engine.producers import Producers
@@ -20,7 +19,7 @@ from batchwell.layers.engine.recipe import Recipe
 from batchwell.layers.engine.stats import Skipped, Stopwatch
 from batchwell.layers.order import Order
 from batchwell.layers.schedule import Cursor, Schedule
-from batchwell.store.native.scratch import Scratch, aligned
+from batchwell.store.native.scratch import Scratch
 from batchwell.store.source import Source
 
 PART_BYTES = 8 << 20
@@ -103,8 +102,7 @@ class _Line:
         self.queue_size = setup.queue_size or max(-(-tasks * rows // batch_size), MIN_QUEUE)
         # A short queue is cut finer, so that it still has work for every thread.
         self.part_rows = max(min(rows, batch_size * self.queue_size // setup.threads), 1)
-        allocate = aligned if delivery.gpu is None else pinned_allocator(delivery.gpu)
-        self.pool = BufferPool(self.queue_size + 2, allocate)
+        self.pool = BufferPool(self.queue_size + 2, delivery.allocate)
 
 
 class Prefetcher:

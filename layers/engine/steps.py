@@ -38,6 +38,13 @@ class Move:
     transforms: Sequence[tuple[int, Geometry]] = ()
 
     def __call__(self, part: Part) -> Part:
+        part, renderings = self.prepare(part)
+        for name, rendering in renderings.items():
+            part.columns[name] = rendering.to_scratch(part.planes(name), part.scratch, (self, name))
+        return part
+
+    def prepare(self, part: Part) -> tuple[Part, dict[str, Rendering]]:
+        """Plans each column, and decodes what its plan needs. Rendering is left to the caller."""
         columns = _present(part, self)
         sizes = {name: part.sizes(name) for name in columns}
         for name in columns[1:] if self.transforms else ():
@@ -56,10 +63,9 @@ class Move:
         images = {n: part.planes(n, r.windows) for n, r in renderings.items() if not part.rejected}
         if part.rejected:
             part = part.accepted()
-            return self(part) if len(part) else part
-        for name, rendering in renderings.items():
-            part.columns[name] = rendering.run(images[name], part.scratch, (self, name))
-        return part
+            return self.prepare(part) if len(part) else (part, {})
+        part.columns |= images
+        return part, renderings
 
 
 @dataclass(frozen=True)

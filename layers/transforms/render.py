@@ -12,7 +12,7 @@ from batchwell.store.native.jit import helper, kernel, quick, routine
 from batchwell.store.native.scratch import Scratch
 from batchwell.store.native.simd import get, load, shuffler, store, whole_vectors
 
-_reversed = shuffler(range(15, -1, -1))
+_reversed_16, _reversed_64 = shuffler(range(15, -1, -1)), shuffler(range(63, -1, -1))
 
 
 class Rendering:
@@ -23,19 +23,32 @@ class Rendering:
         self.windows = np.empty((len(plan.size), 2, 2), np.int64)
         self._needs = _measure(plan.axes, plan.interpolation, plan.padding_mode, self.windows)
 
-    def run(self, images: Blobs, scratch: Scratch, name: object) -> Blobs:
+    @property
+    def sizes(self) -> Ints:
+        """Each result's height and width."""
+        return self._plan.length
+
+    def to_scratch(self, images: Blobs, scratch: Scratch, name: object) -> Blobs:
         """The results, end to end in `scratch` under `name`. Gray stays one plane if it can."""
-        plan, (resized, work, taps, rows) = self._plan, self._needs
-        channels = images.facts["channels"] if len(set(plan.fill)) == 1 else 3
-        starts, facts, size = packed(plan.length, channels)
-        out = scratch.take(name, size)
+        channels = images.facts["channels"] if len(set(self._plan.fill)) == 1 else 3
+        starts, facts, size = packed(self.sizes, channels)
+        results = Blobs(scratch.take(name, size), starts, facts)
+        self._run(images, scratch, results)
+        return results
+
+    def to_batch(self, images: Blobs, scratch: Scratch, out: Bytes, slots: Ints) -> None:
+        """Writes result i to `out[slots[i]]`, which is (channels, height, width)."""
+        facts = packed(self.sizes, out.shape[1])[1]
+        self._run(images, scratch, Blobs(out.reshape(-1), slots * out.strides[0], facts))
+
+    def _run(self, images: Blobs, scratch: Scratch, results: Blobs) -> None:
+        plan, (resized, work, taps) = self._plan, self._needs
         _render(
             images.data, images.starts, images.facts, plan.axes, plan.interpolation,
-            plan.padding_mode, plan.fill, out, starts, facts,
+            plan.padding_mode, plan.fill, results.data, results.starts, results.facts,
             scratch.take("resized", resized), scratch.take("resample", work),
-            scratch.take("taps", taps, np.int32), scratch.take("rows", rows, np.int64),
+            scratch.take("taps", taps, np.int32), scratch.take("shares", taps, np.float64),
         )  # fmt: skip
-        return Blobs(out, starts, facts)
 
 
 @helper
@@ -61,7 +74,7 @@ def _is_resized(down: Span, across: Span) -> bool:
 
 @quick
 def _measure(axes: Ints, interpolation: int, padding_mode: int, windows: Ints) -> tuple[int, ...]:
-    resized = work = taps = rows = 0
+    resized = work = taps = 0
     for i in range(len(windows)):
         down, across = (
             _span(_axis(axes, i, 0), padding_mode),
@@ -74,18 +87,20 @@ def _measure(axes: Ints, interpolation: int, padding_mode: int, windows: Ints) -
             windows[i, axis, 0], windows[i, axis, 1] = _axis(axes, i, axis).start + first, count
         if _is_resized(down, across):
             needs = work_sizes(down, across, interpolation)
-            work, taps, rows = max(work, needs[0]), max(taps, needs[1]), max(rows, needs[2])
-            resized = max(
-                resized, 3 * (down.high - down.low) * whole_vectors(across.high - across.low)
+            lines, pitch = 3 * (down.high - down.low) + 16, whole_vectors(across.high - across.low)
+            resized, work, taps = (
+                max(resized, lines * pitch),
+                max(work, needs[0]),
+                max(taps, needs[1]),
             )
-    return resized, work, taps, rows
+    return resized, work, taps
 
 
 @kernel
 def _render(
     data: Bytes, starts: Ints, facts: Records, axes: Ints, interpolation: int, padding_mode: int,
     fill: tuple[int, int, int], out: Bytes, out_starts: Ints, out_facts: Records,
-    resized: Bytes, work: Bytes, taps: Any, rows: Ints,
+    resized: Bytes, work: Bytes, taps: Any, shares: Any,
 ) -> None:  # fmt: skip
     for i in range(len(starts)):
         layout, ys, xs = facts[i], _axis(axes, i, 0), _axis(axes, i, 1)
@@ -93,7 +108,7 @@ def _render(
         source, pitch, plane = data, layout.pitch, layout.plane
         origin = starts[i] + ys.start * pitch + xs.start
         if _is_resized(down, across):
-            resample(data, origin, layout, down, across, interpolation, resized, work, taps, rows)
+            resample(data, origin, layout, down, across, interpolation, resized, work, taps, shares)
             source, pitch = resized, whole_vectors(across.high - across.low)
             origin, plane = -down.low * pitch - across.low, (down.high - down.low) * pitch
         for channel in range(out_facts[i].channels):
@@ -145,13 +160,17 @@ def _arrange(
 
 @helper
 def _copy(source: Bytes, at: int, out: Bytes, to: int, count: int, flip: int) -> None:
-    if count < 16:
+    """A row's last vector overlaps the one before it, so as not to overlap the next row."""
+    if count >= 64:
+        for step in range(0, count, 64):
+            x = min(step, count - 64)
+            wide = load(source, at + (count - 64 - x if flip else x), 64)
+            store(out, to + x, _reversed_64(wide) if flip else wide)
+    elif count >= 16:
+        for step in range(0, count, 16):
+            x = min(step, count - 16)
+            short = load(source, at + (count - 16 - x if flip else x), 16)
+            store(out, to + x, _reversed_16(short) if flip else short)
+    else:
         for x in range(count):
             store(out, to + x, get(source, at + (count - 1 - x if flip else x)))
-        return
-    for step in range(0, count, 16):
-        x = min(step, count - 16)  # The last vector overlaps the one before, and not the next row.
-        if flip:
-            store(out, to + x, _reversed(load(source, at + count - 16 - x, 16)))
-        else:
-            store(out, to + x, load(source, at + x, 16))

@@ -32,5 +32,5 @@ def helper(function: F) -> F:
 
 
 def routine(function: F) -> F:
-    """Called only from compiled code, and kept out of line: it is rare, or has loops of its own."""
-    return _compile(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    """Called only from compiled code, and with loops of its own, so LLVM need not inline it."""
+    return _compile(function, forceinline=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)

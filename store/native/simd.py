@@ -96,6 +96,7 @@ def _define(symbol: Any, emit: Callable[[Any, Any, Any, bool], Any]) -> None:
 _define(operator.add, lambda builder, a, b, _: builder.add(a, b))
 _define(operator.sub, lambda builder, a, b, _: builder.sub(a, b))
 _define(operator.mul, lambda builder, a, b, _: builder.mul(a, b))
+_define(operator.and_, lambda builder, a, b, _: builder.and_(a, b))
 _define(operator.or_, lambda builder, a, b, _: builder.or_(a, b))
 _define(operator.lshift, lambda builder, a, b, _: builder.shl(a, b))
 _define(
@@ -107,6 +108,35 @@ _define(
 def whole_vectors(size: int) -> int:
     """`size`, rounded up to the widest vector."""
     return size + 63 & ~63
+
+
+@_builtin
+def rarely(_: Any, condition: Any) -> Definition:
+    """`condition`, with the hint that it is false, which moves its branch out of the hot loop."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bit = ir.IntType(1)
+        expect = builder.module.declare_intrinsic(
+            "llvm.expect", [bit], ir.FunctionType(bit, [bit, bit])
+        )
+        return builder.call(expect, [values[0], bit(0)])
+
+    return types.boolean(types.boolean), lower
+
+
+@_builtin
+def prefetch(_: Any, array: Any, at: Any) -> Definition:
+    """Asks for `array[at]` to be cached. It is only a hint, so `at` may lie outside the array."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.gep(
+            context.make_array(array)(context, builder, values[0]).data, [values[1]]
+        )
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, _INT32(0), _INT32(3), _INT32(1)])  # To read, to keep, as data.
+
+    return types.none(array, types.intp), lower
 
 
 @_builtin
@@ -194,6 +224,16 @@ def convert(_: Any, vector: Any, dtype: Any) -> Definition:
 
 
 @_builtin
+def reinterpret(_: Any, vector: Any, dtype: Any) -> Definition:
+    """The same bytes as lanes of another dtype."""
+    bits = vector.lanes * vector.dtype.bitwidth
+    kind = VectorType(dtype.instance_type, bits // dtype.instance_type.bitwidth)
+    return kind(vector, dtype), lambda context, builder, _, values: builder.bitcast(
+        values[0], context.get_value_type(kind)
+    )
+
+
+@_builtin
 def to_bytes(_: Any, vector: Any) -> Definition:
     """Signed lanes, clamped to 0..255, as uint8."""
     kind = VectorType(types.uint8, vector.lanes)
@@ -256,11 +296,8 @@ def shuffler(lanes: Any) -> Callable[[Vector], Vector]:
 
 
 @_builtin
-def load_columns(_: Any, data: Any, rows: Any, first: Any, left: Any) -> Definition:
-    """Transposes a tile of 64 rows by 16 bytes, and gives its 16 columns.
-
-    Row r of the tile starts at `data[rows[first + r] + left]`.
-    """
+def load_columns(_: Any, data: Any, at: Any, pitch: Any) -> Definition:
+    """The 16 columns of the tile of 64 rows, `pitch` apart, that starts at `data[at]`."""
     kind = types.UniTuple(VectorType(types.uint8, 64), 16)
     # Every CPU has one instruction that interleaves the low, or the high, halves of each 16 bytes.
     low = [at + i + other for at in range(0, 64, 16) for i in range(8) for other in (0, 64)]
@@ -268,9 +305,8 @@ def load_columns(_: Any, data: Any, rows: Any, first: Any, left: Any) -> Definit
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def row(r: int) -> Any:
-            index = builder.add(values[2], cgutils.intp_t(r))
-            start = builder.load(_pointer(context, builder, rows, values[1], index, index.type, 1))
-            at, piece = builder.add(start, values[3]), ir.VectorType(ir.IntType(8), 16)
+            at = builder.add(values[1], builder.mul(values[2], cgutils.intp_t(r)))
+            piece = ir.VectorType(ir.IntType(8), 16)
             return builder.load(_pointer(context, builder, data, values[0], at, piece, 16), align=1)
 
         tile = [_join(builder, [row(r) for r in range(top, 64, 16)]) for top in range(16)]
@@ -278,4 +314,4 @@ def load_columns(_: Any, data: Any, rows: Any, first: Any, left: Any) -> Definit
             tile = [_shuffle(builder, tile[i], tile[i + 8], h) for i in range(8) for h in halves]
         return context.make_tuple(builder, kind, tile)
 
-    return kind(data, rows, types.intp, types.intp), lower
+    return kind(data, types.intp, types.intp), lower

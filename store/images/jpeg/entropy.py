@@ -6,10 +6,10 @@ import numpy as np
 
 from batchwell.store.cells import Bytes
 from batchwell.store.images.jpeg.header import MAX_WIDTH, channel_of
-from batchwell.store.images.jpeg.huffman import look_up, peek, work_out
+from batchwell.store.images.jpeg.huffman import TABLE_SIZE, next_symbol, peek
 from batchwell.store.images.jpeg.index import MAX_STRIDE, POINT_WORDS
 from batchwell.store.native.jit import helper, routine
-from batchwell.store.native.simd import get, splat, store
+from batchwell.store.native.simd import get, rarely, splat, store
 
 LANES = 4
 LANE_SIZE = 64 * (MAX_WIDTH // 8 * 4 + MAX_STRIDE * 6 + 7)
@@ -20,7 +20,7 @@ UNCHECKED_SYMBOLS = 16
 ROWS = np.dtype(
     [
         ("coefficients", "i2", LANES * LANE_SIZE),  # In zigzag order.
-        ("table_at", "u1", LANE_SIZE),  # The Huffman table for each place in a lane.
+        ("table_at", "u2", LANE_SIZE),  # Where the Huffman table starts, for each place in a lane.
         ("first_mcu", "i8", LANES),
         ("position", "i8", LANES),
         ("filled", "i8", LANES),
@@ -36,20 +36,20 @@ def lay_out_tables(header: Any, rows: Any, mcus: int) -> None:
     for mcu in range(mcus):
         for block in range(header.blocks):
             at, channel = 64 * (mcu * header.blocks + block), channel_of(header, block)
-            store(rows.table_at, at, splat(np.uint8(header.ac_of[channel]), 64))
-            store(rows.table_at, at, header.dc_of[channel])
+            store(rows.table_at, at, splat(np.uint16(header.ac_of[channel] * TABLE_SIZE), 64))
+            store(rows.table_at, at, header.dc_of[channel] * TABLE_SIZE)
 
 
 @routine
 def decode_rows(
-    stream: Bytes, size: int, header: Any, index: Any, codes: Any, rows: Any,
+    stream: Bytes, size: int, header: Any, index: Any, decoder: Any,
     top: int, count: int, left: int, right: int,
 ) -> bool:  # fmt: skip
     """Decodes MCU columns `left` to `right` of `count` rows from `top`, one row to a lane.
 
     A lane starts at the seek point before `left`, which `first_mcu` notes. False on bad data.
     """
-    stride, mcu_size = np.int64(index[0]), 64 * header.blocks
+    rows, stride, mcu_size = decoder.rows, np.int64(index[0]), 64 * header.blocks
     interval = header.restart_mcus or header.rows * header.columns
     rows.filled[:] = rows.stop[:] = rows.position[:] = 0
     for lane in range(count):
@@ -71,17 +71,18 @@ def decode_rows(
             unfinished |= rows.filled[lane] < rows.stop[lane]
         if not unfinished:
             break
-        if not _decode_to_stops(stream, 8 * size, codes, rows):
+        if not _decode_to_stops(stream, 8 * size, decoder):
             return False
         for lane in range(count):  # An interval starts on a whole byte.
             rows.position[lane] = rows.position[lane] + 7 & ~7
     for lane in range(count):
         _predict(header, index, rows, lane, interval)
-    return not codes.invalid
+    return not decoder.codes.invalid
 
 
 @routine
-def _decode_to_stops(stream: Bytes, bits: int, codes: Any, rows: Any) -> bool:
+def _decode_to_stops(stream: Bytes, bits: int, decoder: Any) -> bool:
+    codes, rows = decoder.codes, decoder.rows
     position, filled, stop = rows.position, rows.filled, rows.stop
     a, b = (position[0], filled[0]), (position[1], filled[1])
     c, d = (position[2], filled[2]), (position[3], filled[3])
@@ -102,13 +103,14 @@ def _decode_to_stops(stream: Bytes, bits: int, codes: Any, rows: Any) -> bool:
 def _decode_symbol(
     stream: Bytes, codes: Any, rows: Any, lane: int, position: int, at: int
 ) -> tuple[int, int]:
-    if at >= rows.stop[lane]:
+    if rarely(at >= rows.stop[lane]):
         return position, at
-    bits, table = peek(stream, position), np.int64(get(rows.table_at, at))
-    entry = look_up(codes, table, bits) or work_out(codes, table, bits)
-    at = min(at + (entry >> 8 & 0xFF), at | 63)
-    store(rows.coefficients, lane * LANE_SIZE + at, entry >> 16)
-    return position + (entry & 0xFF), at + 1
+    used, zeros, value = next_symbol(
+        codes, np.int64(get(rows.table_at, at)), peek(stream, position)
+    )
+    at = min(at + zeros, at | 63)
+    store(rows.coefficients, lane * LANE_SIZE + at, value)
+    return position + used, at + 1
 
 
 @helper

@@ -7,23 +7,23 @@ import numpy as np
 from batchwell.store.cells import Bytes, Ints
 from batchwell.store.images.jpeg.header import AC, EOI, RST0
 from batchwell.store.native.jit import helper, routine
-from batchwell.store.native.simd import count_before, get, get_bits, load, splat, store
+from batchwell.store.native.simd import count_before, get, get_bits, load, rarely, splat, store
 
 LOOKUP_BITS = 11
+"""Over 99% of a photograph's codes fit in this, together with the sign of their value."""
+TABLE_SIZE = (1 << LOOKUP_BITS) + 16  # With room for the overshoot of a vector.
 END_OF_BLOCK = 63
-"""A run that reaches the last coefficient from anywhere."""
+"""A run of zeros that reaches the last coefficient from anywhere."""
 
 CODES = np.dtype(
     [
-        # By table and next bits: value << 16 | zeros before it << 8 | bits used. 0 if not known.
-        ("lookup", "i4", 8 << LOOKUP_BITS),
+        ("entries", "i4", 8 * TABLE_SIZE),  # By table and next bits. 0 for a longer code.
         # By table and code length: the first 16-bit pattern of the longer codes,
         ("limits", "u2", 8 * 16),
         # and what to add to a code to find its symbol.
         ("offsets", "i4", 8 * 16),
         ("symbols", "u1", 8 * 256),
-        ("invalid", "i8", ()),  # Whether a pattern turned up that is no code.
-        ("_", "u1", 56),
+        ("invalid", "i8"),  # Whether a pattern turned up that is no code.
     ]
 )
 
@@ -31,14 +31,10 @@ CODES = np.dtype(
 @routine
 def prepare(file: Bytes, header: Any, codes: Any) -> None:
     """Loads the file's tables. Most photographs bring their own, so this has to be cheap."""
-    codes.invalid = False
     for table in range(8):
-        at = header.huffman_at[table]
+        at, code, symbols = header.huffman_at[table], 0, 0
         if at == 0:
             continue
-        for entry in range(table << LOOKUP_BITS, table + 1 << LOOKUP_BITS, 16):
-            store(codes.lookup, entry, splat(np.int32(0), 16))
-        code = symbols = 0
         for length in range(16):
             codes.offsets[16 * table + length] = 256 * table + symbols - code
             code, symbols = code + file[at + 1 + length], symbols + file[at + 1 + length]
@@ -46,6 +42,14 @@ def prepare(file: Bytes, header: Any, codes: Any) -> None:
             code <<= 1
         for symbol in range(symbols):
             codes.symbols[256 * table + symbol] = file[at + 17 + symbol]
+        pattern = 0
+        while pattern < 1 << LOOKUP_BITS:
+            entry, deciding = _work_out(codes, table, np.uint64(pattern << 64 - LOOKUP_BITS))
+            end = pattern + (1 << LOOKUP_BITS - deciding if deciding <= LOOKUP_BITS else 1)
+            for start in range(table * TABLE_SIZE + pattern, table * TABLE_SIZE + end, 16):
+                store(codes.entries, start, splat(np.int32(entry * (deciding <= LOOKUP_BITS)), 16))
+            pattern = end
+    codes.invalid = False
 
 
 @helper
@@ -55,31 +59,38 @@ def peek(stream: Bytes, position: int) -> Any:
 
 
 @helper
-def look_up(codes: Any, table: int, bits: Any) -> int:
-    """The entry for the symbol at the top of `bits`, or 0 if it takes `work_out`."""
-    return int(
-        get(codes.lookup, (table << LOOKUP_BITS) + np.int64(bits >> np.uint64(64 - LOOKUP_BITS)))
+def next_symbol(codes: Any, table_at: int, bits: Any) -> tuple[int, int, int]:
+    """For the symbol at the top of `bits`: how many it uses, its zeros, and its value's 16 bits."""
+    pattern = np.int64(bits >> np.uint64(64 - LOOKUP_BITS))
+    entry = np.int64(get(codes.entries, table_at + pattern))
+    if rarely(entry == 0):
+        entry = _work_out(codes, table_at // TABLE_SIZE, bits)[0]
+    return (
+        -np.int64(np.int8(entry)),
+        entry >> 8 & 0xFF,
+        np.int64(bits >> np.uint64(entry & 63)) + (entry >> 16),
     )
 
 
 @helper
-def work_out(codes: Any, table: int, bits: Any) -> int:
-    """The entry for the symbol at the top of `bits`. Short ones are kept for `look_up`."""
+def _work_out(codes: Any, table: int, bits: Any) -> tuple[int, int]:
+    """The entry for the symbol at the top of `bits`, and how many of them decide it.
+
+    An entry is `bias << 16 | zeros << 8 | 256 - bits used`. The used bits, as a number, plus the
+    bias are the value: the bias takes away the code, and makes up the sign.
+    """
     word = np.int64(bits >> np.uint64(32))
     if word >> 16 >= get(codes.limits, 16 * table + 15):
         codes.invalid = True
-        return END_OF_BLOCK << 8 | 1
+        return END_OF_BLOCK << 8 | 0xFF, 17
     length = count_before(load(codes.limits, 16 * table, 16), (word >> 16) + 1) + 1
-    symbol = get(codes.symbols, get(codes.offsets, 16 * table + length - 1) + (word >> 32 - length))
-    zeros, size = np.int64(symbol) >> 4, np.int64(symbol) & 15
+    code = word >> 32 - length
+    symbol = np.int64(get(codes.symbols, get(codes.offsets, 16 * table + length - 1) + code))
+    zeros, size = symbol >> 4, symbol & 15
     if table >= AC and size == 0 and zeros != 15:
         zeros = END_OF_BLOCK
-    used, ones = length + size, (1 << size) - 1
-    value = word >> 32 - used & ones
-    entry = (value if 2 * value > ones else value - ones) << 16 | zeros << 8 | used
-    if used <= LOOKUP_BITS:
-        store(codes.lookup, (table << LOOKUP_BITS) + (word >> 32 - LOOKUP_BITS), entry)
-    return int(entry)
+    bias = -(code << size) - (0 if word >> 31 - length & 1 else (1 << size) - 1)
+    return bias << 16 | zeros << 8 | 256 - length - size, length + (size > 0)
 
 
 @routine

@@ -8,14 +8,14 @@ from batchwell.store.cells import SLACK, Bytes, Ints, allocate
 from batchwell.store.images.jpeg.header import HEADER, channel_of, parse
 from batchwell.store.images.jpeg.huffman import (
     CODES,
-    LOOKUP_BITS,
-    look_up,
+    TABLE_SIZE,
+    next_symbol,
     peek,
     prepare,
     unstuff,
-    work_out,
 )
 from batchwell.store.native.jit import helper, kernel, quick
+from batchwell.store.native.simd import rarely
 
 POINT_WORDS = 5
 """In 16-bit words: the position's low and high halves, and three predictors."""
@@ -101,16 +101,17 @@ def _walk(
 @helper
 def _skip_block(stream: Bytes, position: int, codes: Any, dc: int, ac: int) -> tuple[int, int]:
     """The position after a block, and how its DC differs from the last one."""
-    bits = peek(stream, position)
-    first = look_up(codes, dc, bits) or work_out(codes, dc, bits)
-    position, filled = position + (first & 0xFF), 1
+    used, _, step = next_symbol(codes, dc * TABLE_SIZE, peek(stream, position))
+    position, filled = position + used, 1
     while filled < 64:
-        bits = peek(stream, position)
-        for _ in range(57 // LOOKUP_BITS):
-            known = look_up(codes, ac, bits)
-            entry = known or work_out(codes, ac, peek(stream, position))
-            position, filled = position + (entry & 0xFF), filled + (entry >> 8 & 0xFF) + 1
-            bits <<= np.uint64(entry & 63)
-            if filled >= 64 or not known:
+        bits, start = peek(stream, position), position
+        for _ in range(5):
+            used, zeros, _ = next_symbol(codes, ac * TABLE_SIZE, bits)
+            position, filled, bits = (
+                position + used,
+                filled + zeros + 1,
+                bits << np.uint64(used & 63),
+            )
+            if filled >= 64 or rarely(position - start > 57 - 17):
                 break
-    return position, first >> 16
+    return position, step

@@ -1,6 +1,6 @@
 """Decodes one rectangle of an indexed JPEG."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,19 @@ DECODER = np.dtype(
 )
 
 
+class Window(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+@helper
+def aligned(window: Window) -> Window:
+    """The window, starting at an even column as a chroma sample does."""
+    return Window(window.top, window.left & ~1, window.height, window.width + window.left % 2)
+
+
 @helper
 def _pitch(width: int) -> int:
     """A working row has room for the MCUs at its edges, and for the last vector's overshoot."""
@@ -33,14 +46,18 @@ def work_bytes(height: int, width: int) -> int:
 
 @routine
 def decode_window(
-    cell: Bytes, file_bytes: int, cell_bytes: int, top: int, left: int, height: int, width: int,
-    channels: int, decoder: Any, stream: Bytes, work: Bytes, out: Bytes,
-) -> bool:  # fmt: skip
-    """Writes the window's planes to `out`, in rows of `whole_vectors(width)`. `left` is even.
+    cell: Bytes, facts: Any, window: Window, decoder: Any, stream: Bytes, work: Bytes, out: Bytes
+) -> bool:
+    """Writes the window's planes to `out`, in rows of `whole_vectors(width)`. It is `aligned`.
 
     `cell` is the file, its index and slack. False if it takes a full decode after all.
     """
-    header = decoder.header
+    header, (top, left, height, width) = decoder.header, window
+    file_bytes, cell_bytes, channels = (
+        np.int64(facts.file_bytes),
+        np.int64(facts.size),
+        facts.channels,
+    )
     if not parse(cell[:file_bytes], header) or header.channels != channels:
         return False
     index = cell[file_bytes : cell_bytes - (cell_bytes - file_bytes) % 2].view(np.uint16)
@@ -65,7 +82,7 @@ def decode_window(
     if not _decode_planes(stream, size, index, decoder, rows, columns, work[pitch:], pitch, plane):
         return False
     origin = (8 * rows[0], 8 * columns[0])
-    _to_rgb(header, work, pitch, plane, origin, top, left, height, width, out)
+    _to_rgb(header, work, pitch, plane, origin, window, out)
     return True
 
 
@@ -87,9 +104,7 @@ def _decode_planes(
     lay_out_tables(header, lanes, index[0] + right - left)
     for top in range(rows[0], rows[1], LANES):
         count = min(LANES, rows[1] - top)
-        if not decode_rows(
-            stream, size, header, index, decoder.codes, lanes, top, count, left, right
-        ):
+        if not decode_rows(stream, size, header, index, decoder, top, count, left, right):
             return False
         for lane in range(count):
             skipped = (top + lane) * header.columns + left - lanes.first_mcu[lane]
@@ -110,9 +125,10 @@ def _decode_planes(
 @helper
 def _to_rgb(
     header: Any, work: Bytes, pitch: int, plane: int, origin: tuple[int, int],
-    top: int, left: int, height: int, width: int, out: Bytes,
+    window: Window, out: Bytes,
 ) -> None:  # fmt: skip
     """`origin` is where the planes in `work` start, in chroma samples."""
+    top, left, height, width = window
     across, down, out_pitch = header.across, header.down, whole_vectors(width)
     last_row, last_column = (header.height - 1) // down, (header.width - 1) // across
     # Where sample (0, 0) of each plane would be.
