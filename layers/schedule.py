@@ -1,6 +1,7 @@
 """How an epoch's positions are cut into steps, and dealt among ranks."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,14 @@ class Schedule:
             return end
         # Rather than leave a rank's last batch empty, each gives a row of this one to the next.
         return end - self.ranks if 0 < self.rows - end < self.ranks else min(end, self.rows)
+
+    def tail(self, position: int) -> list[int]:
+        """The rows in the last two steps from `position`. No other step can be short."""
+        steps = self.steps_from(position)
+        edges = [position + max(steps - 2, 0) * self.step_rows]
+        for _ in range(min(steps, 2)):
+            edges.append(self.step_end(edges[-1]))
+        return [end - start for start, end in pairwise(edges)]
 
     def positions(self, start: int, end: int) -> Ints:
         """This rank's share of the positions from `start` to `end`."""
