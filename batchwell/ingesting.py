@@ -45,14 +45,19 @@ class Ingested(Dataset):
 
 
 def source(
-    path: AnyPath, *, labels: AnyPath | None = None, classes: Sequence[str] | None = None
+    path: AnyPath,
+    *,
+    labels: AnyPath | None = None,
+    classes: Sequence[str] | None = None,
+    columns: Sequence[str] | None = None,
 ) -> View:
-    """Reads a folder of images in place, with the columns that `ingest` would give it.
+    """Reads images, a Caffe LMDB or LevelDB, or HDF5 in place, with the columns `ingest` gives.
 
-    Its subfolders name the classes, unless `labels` is a CSV or a Caffe list file. `classes` fixes
-    their numbering. The folder is listed now, and an image is opened when it is read.
+    A folder's subfolders name the classes, unless `labels` is a CSV or a Caffe list file. `classes`
+    fixes their numbering. `columns` picks among the datasets of HDF5 files. The rows are listed
+    now, and a value is opened when it is read.
     """
-    return View(open_source(path, labels=labels, classes=classes))
+    return View(open_source(path, labels=labels, classes=classes, columns=columns))
 
 
 def ingest(
@@ -61,6 +66,7 @@ def ingest(
     *,
     labels: AnyPath | None = None,
     classes: Sequence[str] | None = None,
+    columns: Sequence[str] | None = None,
     skip_bad: bool = False,
     max_side: int | None = None,
     quality: int | None = None,
@@ -72,8 +78,8 @@ def ingest(
 
     Images are checked and kept byte for byte, unless `max_side` or `quality` asks for a lossy JPEG
     copy. A bad image is a `DataError`, or with `skip_bad` an item of the result's `skipped`. Onto
-    an existing dataset, "append" and "replace" each make a new version. `labels` and `classes` are
-    as in `source`. The progress bar shows only on a terminal.
+    an existing dataset, "append" and "replace" each make a new version. `labels`, `classes` and
+    `columns` are as in `source`. The progress bar shows only on a terminal.
     """
     one_of("if_exists", if_exists, ["error", "append", "replace"])
     storage = storage_at(dest)
@@ -85,9 +91,10 @@ def ingest(
         )
     rows = source.source if isinstance(source, View) else source
     if isinstance(rows, Source):
-        rows = as_it_is(rows, labels=labels, classes=classes)
+        rows = as_it_is(rows, labels=labels, classes=classes, columns=columns)
     else:
-        rows = open_source(rows, labels=labels, classes=classes, output=Path(storage.location))
+        output = Path(storage.location)
+        rows = open_source(rows, labels=labels, classes=classes, columns=columns, output=output)
     schema = rows.schema
     if lossy := max_side is not None or quality is not None:
         schema = _lossy(schema, max_side, DEFAULT_QUALITY if quality is None else quality)

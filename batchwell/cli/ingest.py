@@ -16,7 +16,9 @@ class IfExists(StrEnum):
 
 
 def ingest(
-    source: Annotated[str, Argument(metavar="SOURCE", help="A folder of images, or a dataset.")],
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="Images, an LMDB, a LevelDB, HDF5 or a dataset.")
+    ],
     dest: Annotated[str, Argument(metavar="DEST", help="The dataset to write.")],
     labels: Annotated[
         str | None, Option(metavar="FILE", help="A CSV or Caffe list file of paths and labels.")
@@ -24,6 +26,9 @@ def ingest(
     classes: Annotated[
         str | None,
         Option(metavar="A,B,...", help="The class names, in the order of their numbers."),
+    ] = None,
+    columns: Annotated[
+        str | None, Option(metavar="A,B,...", help="The HDF5 datasets to copy, if not all.")
     ] = None,
     skip_bad: Annotated[
         bool, Option("--skip-bad", help="Leave out bad images, and list them.")
@@ -42,7 +47,7 @@ def ingest(
     ] = "Ingest",
     json: options.Json = False,
 ) -> None:
-    """Copy a folder of images into a dataset, as one commit."""
+    """Copy a folder of images, or Caffe's data, into a dataset, as one commit."""
     from batchwell import ingesting
 
     dataset = ingesting.ingest(
@@ -50,6 +55,7 @@ def ingest(
         dest,
         labels=labels,
         classes=None if classes is None else _names(classes),
+        columns=None if columns is None else _names(columns),
         skip_bad=skip_bad,
         max_side=max_side,
         quality=quality,

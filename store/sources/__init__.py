@@ -9,8 +9,12 @@ from batchwell.store.columns import Label
 from batchwell.store.errors import NotFoundError, OptionError
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import Source
+from batchwell.store.sources.caffe_db import CaffeDatabase
 from batchwell.store.sources.class_folders import class_folders
 from batchwell.store.sources.csv_file import parse_csv
+from batchwell.store.sources.hdf5 import Hdf5Source
+from batchwell.store.sources.hdf5_list import is_hdf5
+from batchwell.store.sources.key_values import find_database
 from batchwell.store.sources.label_file import LabelFile, read_lines
 from batchwell.store.sources.list_file import is_list, parse_list
 from batchwell.store.sources.spelling import class_name
@@ -24,20 +28,27 @@ def open_source(
     *,
     labels: AnyPath | None = None,
     classes: Sequence[str] | None = None,
+    columns: Sequence[str] | None = None,
     output: Path | None = None,
 ) -> Source:
     """The rows at `path`. `output` is a folder that is about to be written, and so is not data."""
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"A source is a path, a view or a Source, not {type(path).__name__}.")
     if (dataset := dataset_in(storage_at(path))) is not None:
-        return as_it_is(dataset, labels=labels, classes=classes)
+        return as_it_is(dataset, labels=labels, classes=classes, columns=columns)
     root = Path(path).expanduser().absolute()
     if not root.exists():
         raise NotFoundError(f"There is no folder or dataset at {path}.")
+    if is_hdf5(root):
+        return as_it_is(Hdf5Source(root, columns=columns), labels=labels, classes=classes)
+    _refuse(columns=columns)
+    if find_database(root):
+        _refuse(labels=labels, classes=classes)
+        return CaffeDatabase(root)
     if not root.is_dir():
         raise OptionError(
-            f"{path} is a file. The source is the folder of images, and a label file goes in "
-            "labels (--labels)."
+            f"{path} is a file, and is neither HDF5 nor a UTF-8 list of HDF5 files. For images, "
+            "the source is their folder, and a label file goes in labels (--labels)."
         )
     fixed = None if classes is None else _fixed(classes)
     if labels is None:
@@ -57,10 +68,15 @@ def dataset_in(storage: Storage) -> Snapshot | None:
 
 def as_it_is(source: Source, **options: object) -> Source:
     """`source`, which has its own columns, once it is known that no option would be ignored."""
+    _refuse(**options)
+    return source
+
+
+def _refuse(**options: object) -> None:
     for name, value in options.items():
         if value is not None:
-            raise OptionError(f"{name} goes with a folder of images, and this source is not one.")
-    return source
+            owner = "an HDF5 file" if name == "columns" else "a folder of images"
+            raise OptionError(f"{name} goes with {owner}, and this source is not one.")
 
 
 def _fixed(classes: Sequence[str]) -> Label:

@@ -17,13 +17,13 @@ def read_list(file: Path, root: Path) -> LabelFile:
 
 def is_list(lines: Sequence[str]) -> bool:
     """Whether these lines start as a list does, and not as a table with separators."""
-    return bool(_PLAIN_ROW.fullmatch(next(filter(_is_row, map(str.strip, lines)), "")))
+    return bool(_PLAIN_ROW.fullmatch(next(filter(is_row, map(str.strip, lines)), "")))
 
 
 def parse_list(file: Path, lines: Sequence[str], root: Path) -> LabelFile:
     numbers, paths, labels = [], [], []
     for number, line in enumerate(map(str.strip, lines), 1):
-        if not _is_row(line):
+        if not is_row(line):
             continue
         *path, label = line.rsplit(maxsplit=1)
         if not path or integer(label) is None:
@@ -39,5 +39,6 @@ def parse_list(file: Path, lines: Sequence[str], root: Path) -> LabelFile:
     return LabelFile(file, root, numbers, paths, labels)
 
 
-def _is_row(line: str) -> bool:
+def is_row(line: str) -> bool:
+    """Whether a stripped line is neither blank nor a comment."""
     return line[:2] not in ("", "#", "# ")
