@@ -1,12 +1,13 @@
 """One version of a stored dataset."""
 
+from collections.abc import Callable
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from batchwell.store.cells import Cells, Ints, starts_of
+from batchwell.store.cells import Cells, Ints, Records, starts_of
 from batchwell.store.columns.base import Values
 from batchwell.store.errors import CorruptDataError, NotFoundError, StorageError, whole
 from batchwell.store.format import log
@@ -14,6 +15,8 @@ from batchwell.store.format.manifest import Root, totals
 from batchwell.store.format.reader import ColumnReader
 from batchwell.store.source import Source
 from batchwell.store.storage import Storage
+
+T = TypeVar("T")
 
 KEPT_BYTES = 256 << 20
 """Columns of small values may stay in memory, smallest first, up to this much in all."""
@@ -58,11 +61,17 @@ class Snapshot(Source):
         return self.schema[column].originals(self.cells(column, rows))
 
     def cells(self, column: str, rows: Ints) -> Cells:
+        return self._ask(column, ColumnReader.read, rows)
+
+    def facts(self, column: str, rows: Ints) -> Records:
+        return self._ask(column, ColumnReader.facts, rows)
+
+    def _ask(self, column: str, read: Callable[[ColumnReader, Ints], T], rows: Ints) -> T:
         if column not in self._readers:
             run, keep = self.root.runs[column], column in self._small_columns
             self._readers[column] = ColumnReader(self.storage, self.schema[column], run, keep=keep)
         try:
-            return self._readers[column].read(rows)
+            return read(self._readers[column], rows)
         except (CorruptDataError, StorageError) as error:
             place = f"Column {column!r} of version {self.entry.version}"
             raise error.within(place) from error.__cause__

@@ -1,12 +1,12 @@
 """The one interface behind reading, ingesting and loading."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xxhash
 
-from batchwell.store.cells import Cells, Ints
+from batchwell.store.cells import Blobs, Cells, Ints, Records
 from batchwell.store.columns import Schema
 from batchwell.store.columns.base import Values
 
@@ -33,6 +33,14 @@ class Source(ABC):
         cells: Cells = self.schema[column].encode_for_loading(self.read(column, rows))
         return cells
 
+    def facts(self, column: str, rows: Ints) -> Records:
+        """What the cells of a column of varying size note about `rows`, such as an image's size."""
+        step = self.schema[column].rows_per_step  # The values are read too, so a few at a time.
+        facts = np.empty(len(rows), self.schema[column].record)
+        for at in range(0, len(rows), step):
+            facts[at : at + step] = cast(Blobs, self.cells(column, rows[at : at + step])).facts
+        return facts
+
     def ids(self, rows: Ints) -> Ints:
         """The rows' ids, which views keep."""
         return rows
@@ -43,9 +51,10 @@ class Source(ABC):
         return 100_000 if kind.varies and not kind.compressible else kind.record.itemsize
 
     def describe(self, row: int) -> str:
-        """How an error names a row: with its file, where the source has a `path` column."""
-        if "path" in self.schema:
-            return f"row {row} ({self.read('path', np.array([row]))[0]})"
+        """How an error names a row: with its `path` or `key`, where the source has that column."""
+        for name in ("path", "key"):
+            if name in self.schema:
+                return f"row {row} ({self.read(name, np.array([row]))[0]})"
         return f"row {row}"
 
 
@@ -72,6 +81,9 @@ class Selection(Source):
 
     def cells(self, column: str, rows: Ints) -> Cells:
         return self._source.cells(column, self._rows[rows])
+
+    def facts(self, column: str, rows: Ints) -> Records:
+        return self._source.facts(column, self._rows[rows])
 
     def ids(self, rows: Ints) -> Ints:
         return self._source.ids(self._rows[rows])

@@ -14,6 +14,7 @@ from batchwell.store.columns import Bytes, Image, Schema, column_of
 from batchwell.store.columns.base import Values
 from batchwell.store.errors import OptionError, RowError, whole
 from batchwell.store.hashing import mix, to_unit
+from batchwell.store.query import matching_rows
 from batchwell.store.source import Selection, Source
 
 if TYPE_CHECKING:
@@ -59,6 +60,13 @@ class View:
 
     def __repr__(self) -> str:
         return f"<View: {len(self)} rows, {dict(self.schema)}>"
+
+    def filter(self, expression: str) -> "View":
+        """The rows where `expression` holds, such as "label == 'dog' and image.width >= 224".
+
+        It has Python's syntax, and is parsed, never run. Only the columns that it names are read.
+        """
+        return self[matching_rows(self.source, expression)]
 
     def split(self, shares: Sequence[float], *, seed: int = 0) -> tuple["View", ...]:
         """Deals the rows into views of about these shares, which must add up to 1.

@@ -1,6 +1,6 @@
 """Reads rows of one stored column."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -33,6 +33,10 @@ class ColumnReader:
         if self._kept is not None:
             return self._kept.take(rows, axis=0)
         return self._read(rows)
+
+    def facts(self, rows: Ints) -> Records:
+        """The facts of `rows`, in a column of varying size. It reads tables, and no values."""
+        return cast(Records, self._locator.locate(rows).facts)
 
     def _load_all(self) -> None:
         try:
