@@ -9,7 +9,9 @@ from typing import Any, Literal
 
 from batchwell.layers import job
 from batchwell.layers.engine.delivery import Batch, Delivery
-from batchwell.layers.engine.prefetch import Made, Prefetcher, Setup
+from batchwell.layers.engine.jobs import Made
+from batchwell.layers.engine.line import Line, Setup
+from batchwell.layers.engine.prefetch import Prefetcher
 from batchwell.layers.engine.preload import Preload, budget_bytes
 from batchwell.layers.engine.producers import Producers
 from batchwell.layers.engine.recipe import Recipe
@@ -183,7 +185,8 @@ class Loader:
         if self._prefetcher is None or self._prefetcher.delivery != delivery:
             if self._prefetcher:
                 self._prefetcher.cancel()
-            self._prefetcher = Prefetcher(self.setup, delivery, self._preload, self._producers)
+            line = Line(self.setup, delivery, self._preload)
+            self._prefetcher = Prefetcher(line, self._producers)
         return self._prefetcher
 
     def _count(self, made: Made) -> None:

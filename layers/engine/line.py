@@ -1,0 +1,51 @@
+"""What one queue's jobs share, and how its work is cut up."""
+
+from dataclasses import dataclass
+
+from batchwell.layers.engine.delivery import Delivery
+from batchwell.layers.engine.maker import Maker
+from batchwell.layers.engine.pool import BufferPool
+from batchwell.layers.engine.preload import Preload
+from batchwell.layers.engine.recipe import Recipe
+from batchwell.layers.order import Order
+from batchwell.layers.schedule import Schedule
+from batchwell.store.source import Source
+
+PART_BYTES = 16 << 20
+"""Large enough to make Python's share of a part small, and small enough for the CPU's cache."""
+SMALL_ROW_BYTES = 16 << 10
+JOB_ROWS = 8192
+MIN_QUEUE = 4
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A loader's options, checked."""
+
+    source: Source
+    recipe: Recipe
+    order: Order
+    schedule: Schedule
+    skips: bool
+    threads: int
+    queue_size: int | None
+    preload_bytes: int
+
+
+class Line:
+    """A large batch is made in parts, by several threads. Small ones are made several at once."""
+
+    def __init__(self, setup: Setup, delivery: Delivery, preload: Preload | None) -> None:
+        self.setup, self.delivery = setup, delivery
+        self.maker = Maker(setup.source, setup.recipe, preload, delivery)
+        row_bytes, batch_size = self.maker.row_bytes(), setup.schedule.batch_size
+        rows = max(PART_BYTES // row_bytes, 1)
+        # What a function costs or returns is unknown, and `queue_size` promises a count of batches.
+        groups = row_bytes <= SMALL_ROW_BYTES and not (setup.recipe.has_functions or setup.queue_size)
+        self.job_steps = max(min(rows // 4, JOB_ROWS) // batch_size, 1) if groups else 1
+        job_rows = self.job_steps * batch_size
+        rows = min(rows, job_rows)
+        self.jobs = setup.queue_size or max(-(-2 * setup.threads * rows // job_rows), MIN_QUEUE)
+        # A short queue is cut finer, so that it still has work for every thread.
+        self.part_rows = max(min(rows, job_rows * self.jobs // setup.threads), 1)
+        self.pool = BufferPool(self.jobs + 2, delivery.allocate)
