@@ -3,9 +3,8 @@
 import dataclasses
 import logging
 import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -17,6 +16,7 @@ from batchwell.store.cells import Cells, Ints
 from batchwell.store.columns import ColumnType, Image, Label, Schema
 from batchwell.store.commit import Commit
 from batchwell.store.errors import DataError, ExistsError, OptionError, one_of
+from batchwell.store.progress import Advance, progress_bar
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import Source
 from batchwell.store.sources import AnyPath, as_it_is, dataset_in, open_source
@@ -102,7 +102,7 @@ def ingest(
         asked = (Image,) * lossy + (Label,) * (classes is not None)
         schema = _appended(base, schema, asked)
     commit = Commit(storage, base, schema, message, replace=if_exists == "replace")
-    with commit as writer, _progress_bar(len(rows), progress) as advance:
+    with commit as writer, progress_bar("Ingesting", len(rows), progress) as advance:
         skipped = _copy(rows, writer, skip_bad, advance)
     for row in skipped:
         logging.getLogger("batchwell").warning("Skipped: %s", row.reason)
@@ -153,9 +153,7 @@ class _Step(NamedTuple):
     skipped: list[Skipped]
 
 
-def _copy(
-    source: Source, writer: Writer, skip_bad: bool, advance: Callable[[int], object]
-) -> list[Skipped]:
+def _copy(source: Source, writer: Writer, skip_bad: bool, advance: Advance) -> list[Skipped]:
     schema, skipped = writer.schema, []
     size = min(column.rows_per_step for column in schema.values())
     runs = (np.arange(at, min(at + size, len(source))) for at in range(0, len(source), size))
@@ -209,17 +207,3 @@ def _fault(source: Source, schema: Schema, skip_bad: bool, row: int) -> Skipped 
                 raise DataError(f"{reason} {hint}") from error.__cause__
             return Skipped(row, path, reason)
     return None
-
-
-@contextmanager
-def _progress_bar(rows: int, wanted: bool) -> Iterator[Callable[[int], object]]:
-    """Gives the function to call with each count of finished rows."""
-    if not (wanted and sys.stderr.isatty()):
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        yield partial(bar.advance, bar.add_task("Ingesting", total=rows))

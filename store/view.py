@@ -1,6 +1,7 @@
 """Reading rows and columns of any source."""
 
 import math
+import os
 import reprlib
 from collections.abc import Iterator, Sequence
 from numbers import Integral, Real
@@ -19,6 +20,8 @@ from batchwell.store.source import Selection, Source
 
 if TYPE_CHECKING:
     import PIL.Image
+
+    from batchwell.store.export import Exported
 
 Many: TypeAlias = slice | Sequence[int] | Sequence[bool] | NDArray[Any]
 
@@ -67,6 +70,18 @@ class View:
         It has Python's syntax, and is parsed, never run. Only the columns that it names are read.
         """
         return self[matching_rows(self.source, expression)]
+
+    def export(
+        self, dest: str | os.PathLike[str], *, format: str, progress: bool = True, **options: Any
+    ) -> "Exported":
+        """Writes the rows into the new folder `dest`: all of them, or nothing.
+
+        The format "lmdb" is what Caffe's Data layer reads. It takes `resize=(height, width)`,
+        `gray`, `encoded`, `shuffle`, `seed`, `column` and `label_column`.
+        """
+        from batchwell.store.export import export
+
+        return export(self.source, dest, format, options, progress=progress)
 
     def split(self, shares: Sequence[float], *, seed: int = 0) -> tuple["View", ...]:
         """Deals the rows into views of about these shares, which must add up to 1.

@@ -62,8 +62,7 @@ class _Compiler:
                 sides = [self._expect(Kind.CONDITION, side, hint) for side in (left, right)]
                 return joined(sides, every=isinstance(op, ast.BitAnd))
             case ast.Compare(first, ops, rest):
-                links = zip(ops, pairwise(map(self._side, [first, *rest])), strict=True)
-                return joined([self._link(node, op, *sides) for op, sides in links], every=True)
+                return self._chain(node, ops, list(map(self._side, [first, *rest])))
         raise self._wrong(
             node, "A filter has only columns, numbers, text, arithmetic, comparisons and logic."
         )
@@ -77,9 +76,13 @@ class _Compiler:
                 raise self._wrong(item, "A list holds only constants. Put text in quotes.")
         return items
 
-    def _link(self, node: ast.expr, op: ast.cmpop, *sides: Term | list[Term]) -> Term:
+    def _chain(self, node: ast.expr, ops: list[ast.cmpop], sides: list[Term | list[Term]]) -> Term:
+        # A middle is computed for both of its links, so nested chains would double at each level.
+        if any(isinstance(side, Term) and side.kind == Kind.CONDITION for side in sides[1:-1]):
+            raise self._wrong(node, "The middle of a chain is a number or text. Use `and`.")
         try:
-            return comparison(op, *sides)
+            links = zip(ops, pairwise(sides), strict=True)
+            return joined([comparison(op, *pair) for op, pair in links], every=True)
         except OptionError as error:
             raise self._expression.placed(node, error) from None
 

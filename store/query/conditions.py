@@ -84,6 +84,8 @@ def _comparable(a: Term, b: Term, *, ordered: bool) -> tuple[Term, Term]:
             return a, Term.of(_class_number(a.label, b.constant))
         if by_name:
             return _named(a), _named(b)
+        if type(b.constant) is int:
+            _check_number(a.label, b.constant, must_exist=not ordered)
     elif a.label and b.kind == Kind.TEXT:
         raise OptionError("These labels are numbers with no names. Compare them with a number.")
     is_flag = any(t.kind == Kind.NUMBER and t.constant in (0, 1) for t in (a, b))
@@ -96,6 +98,17 @@ def _class_number(label: Label, name: str) -> int:
     if name not in label.names:
         raise OptionError(f"There is no class {name!r}. {suggest(name, label.names)}")
     return label.names.index(name)
+
+
+def _check_number(label: Label, number: int, *, must_exist: bool) -> None:
+    """Folders named 1 to 10 sort as text, so `label == 2` may not be the class that it seems."""
+    if (name := str(number)) in label.names and (actual := label.names.index(name)) != number:
+        raise OptionError(
+            f"The class named {name!r} has the number {actual}. Put a name in quotes, "
+            "or add 0 to the column to compare its numbers."
+        )
+    if must_exist and number not in range(len(label.names)):
+        raise OptionError(f"There is no class {number}: there are {len(label.names)}, from 0.")
 
 
 def _named(term: Term) -> Term:

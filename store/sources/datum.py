@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from batchwell.store.cells import Buffer
 from batchwell.store.columns.array import exactly
 from batchwell.store.columns.strings import file_bytes
 from batchwell.store.errors import DataError, NotFoundError
@@ -42,7 +41,7 @@ class Datum(NamedTuple):
     label: int = 0
 
     @classmethod
-    def parse(cls, message: Buffer) -> "Datum":
+    def parse(cls, message: bytes | memoryview) -> "Datum":
         """A bad message is a `DataError`. An array may share the message's memory."""
         fields = parse(message, _DATUM)
         label, data = _int32(fields.get(_LABEL, 0)), fields.get(_DATA, b"")
@@ -99,7 +98,7 @@ def _mean(array: ArrayLike) -> NDArray[np.float32]:
     return mean.reshape(-1, *mean.shape[-2:])
 
 
-def _blob_shape(message: Buffer) -> list[int]:
+def _blob_shape(message: bytes | memoryview) -> list[int]:
     packed, at, shape = memoryview(parse(message, {1: BYTES}).get(1, b"")), 0, []
     while at < len(packed):
         side, at = read_varint(packed, at)

@@ -105,24 +105,31 @@ def _layout(path: Path, columns: Sequence[str] | None) -> tuple[int, dict[str, A
     """A file's number of rows, and its columns."""
     with _opened(path) as file:
         names: list[str] = []
-        file.visit(names.append)
-        # Groups and single values have no rows.
-        datasets = {name: file[name] for name in names if getattr(file[name], "shape", None)}
+        file.visit_links(names.append)
+        for name in columns or ():
+            if name not in names:
+                raise ColumnError(f"{path} has no dataset {name!r}. {suggest(name, names)}")
+        datasets = {n: file[n] for n in columns or names if columns or _has_rows(file[n])}
         if not datasets:
             raise DataError(f"{path} holds no dataset with rows.")
-        schema = {}
-        for name in columns or datasets:
-            if name not in datasets:
-                raise ColumnError(f"{path} has no dataset {name!r}. {suggest(name, datasets)}")
-            schema[name] = _column(f"{name!r} in {path}", datasets[name])
+        schema = {name: _column(path, name, dataset) for name, dataset in datasets.items()}
         counts = {name: len(datasets[name]) for name in schema}
     if len(set(counts.values())) > 1:
         raise DataError(f"The datasets in {path} differ in length: {counts}. {_CHOOSE}")
     return max(counts.values()), schema
 
 
-def _column(place: str, dataset: Any) -> Array:
-    if dataset.is_virtual or dataset.external:  # A missing one would read as zeros.
+def _has_rows(member: Any) -> bool:
+    """Groups and single values have none."""
+    return bool(getattr(member, "shape", None))
+
+
+def _column(path: Path, name: str, dataset: Any) -> Array:
+    place = f"{name!r} in {path}"
+    if not _has_rows(dataset):
+        raise DataError(f"{place} is a group or a single value, and has no rows.")
+    # A stored name must not reach other files, and one that was missing would read as zeros.
+    if dataset.is_virtual or dataset.external or dataset.file.filename != str(path):
         raise DataError(f"{place} keeps its values in other files. List those files instead.")
     try:
         return Array(dataset.dtype, dataset.shape[1:])

@@ -15,7 +15,7 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 def is_hdf5(path: Path) -> bool:
     """Whether `path` is an HDF5 file, or a list that starts with one."""
     if _is_hdf5_file(path):
-        return True
+        return not path.is_dir()
     lines = _head(path).decode("utf-8-sig", "replace").splitlines()
     first = next(filter(is_row, map(str.strip, lines)), "")
     return bool(first) and any(map(_is_hdf5_file, _places(path, first)))

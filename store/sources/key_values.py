@@ -58,7 +58,8 @@ class LevelDb:
             Finalize(self, shutil.rmtree, (stand_in, True), exitpriority=0)
             for file in self._folder.iterdir():
                 if file.suffix in (".ldb", ".sst"):
-                    (stand_in / file.name).symlink_to(file)
+                    # LevelDB reads either suffix and writes .ldb, so never through these links.
+                    (stand_in / f"{file.stem}.sst").symlink_to(file)
                 elif file.suffix == ".log" or file.name.startswith(("CURRENT", "MANIFEST-")):
                     shutil.copyfile(file, stand_in / file.name)
             # Without the checks, a damaged part of the log would be dropped in silence.
@@ -91,7 +92,7 @@ def find_database(path: Path) -> tuple[type[KeyValues], Path] | None:
         return Lmdb, path / "data.mdb"
     if path.suffix in (".mdb", ".lmdb") and path.is_file():
         return Lmdb, path
-    if any(path.glob("MANIFEST-*")) and (path / "CURRENT").is_file():
+    if os.path.isfile(path / "CURRENT") and any(path.glob("MANIFEST-*")):  # noqa: PTH113
         return LevelDb, path / "CURRENT"
     return None
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchwell.store.cells import Buffer
 from batchwell.store.errors import DataError
 
 INTEGER, BYTES = "integer", "bytes"
@@ -17,7 +16,7 @@ _WIDTHS = {_FIXED64: 8, _FIXED32: 4}
 _WIRES = {INTEGER: _VARINT, BYTES: _SIZED, FLOATS: _FIXED32, DOUBLES: _FIXED64}
 
 
-def parse(message: Buffer, kinds: Mapping[int, str]) -> dict[int, Any]:
+def parse(message: bytes | memoryview, kinds: Mapping[int, str]) -> dict[int, Any]:
     """The fields that `kinds` names, by number: an int, a view of bytes, or an array of floats."""
     data, at = memoryview(message), 0
     fields: dict[int, Any] = {}
