@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from batchwell.store.cells import Blobs, Ints
 from batchwell.store.columns import Bytes, Image, Schema, column_of
 from batchwell.store.columns.base import Values
-from batchwell.store.errors import OptionError, RowError, whole
+from batchwell.store.errors import DataError, OptionError, RowError, whole
 from batchwell.store.hashing import mix, to_unit
 from batchwell.store.query import matching_rows
 from batchwell.store.source import Selection, Source
@@ -146,7 +146,14 @@ class Column:
             return self._source.ids(rows)
         if not len(rows):
             return [] if self._type.varies else np.empty(0, self._type.record)
-        return self._type.decode(self._source.cells(self._name, rows))
+        cells = self._source.cells(self._name, rows)
+        try:
+            return self._type.decode(cells)
+        except DataError as error:  # A source that is read in place has not been checked.
+            if len(rows) == 1:
+                place = f"Column {self._name!r}, {self._source.describe(int(rows[0]))}"
+                raise error.within(place) from error.__cause__
+        return [self.decode(rows[at : at + 1])[0] for at in range(len(rows))]
 
     def raw(self, key: int | Many) -> Any:
         """The file of an image, byte for byte as it came; or a list of them, for many rows."""

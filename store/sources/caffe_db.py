@@ -85,6 +85,7 @@ class CaffeDatabase(Source):
         return [self._keys[span] for span in spans]
 
     def _each(self, rows: Ints, convert: Callable[[Datum], T]) -> list[T]:
+        """One Datum at a time, so that reading many labels does not hold their images."""
         keys, results = self._keys_at(rows), []
         for key, message in zip(keys, self._database().values(keys), strict=True):
             if message is None:

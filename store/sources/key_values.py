@@ -34,9 +34,9 @@ class Lmdb:
         with _reading(self._file, self._error), self._env.begin() as transaction:
             yield from transaction.cursor().iternext(keys=True, values=False)
 
-    def values(self, keys: Sequence[bytes]) -> list[bytes | None]:
+    def values(self, keys: Sequence[bytes]) -> Iterator[bytes | None]:
         with _reading(self._file, self._error), self._env.begin() as transaction:
-            return [transaction.get(key) for key in keys]
+            yield from map(transaction.get, keys)
 
 
 class LevelDb:
@@ -72,9 +72,9 @@ class LevelDb:
                 include_value=False, verify_checksums=True, fill_cache=False
             )
 
-    def values(self, keys: Sequence[bytes]) -> list[bytes | None]:
+    def values(self, keys: Sequence[bytes]) -> Iterator[bytes | None]:
         with _reading(self._folder, self._error):
-            return [self._db.get(key, verify_checksums=True) for key in keys]
+            yield from (self._db.get(key, verify_checksums=True) for key in keys)
 
 
 KeyValues: TypeAlias = Lmdb | LevelDb
