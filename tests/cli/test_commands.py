@@ -6,7 +6,9 @@ import sys
 from contextlib import suppress
 from datetime import datetime
 
+import h5py
 import pytest
+from formats.databases import FIXTURES
 from sources.samples import folder
 
 import batchwell as bw
@@ -135,3 +137,36 @@ def test_a_locale_that_cannot_spell_a_path_is_named(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, env=ascii_only, capture_output=True)
     assert result.returncode == 1
     assert result.stderr.startswith(b"Error: list.txt, line 1: This locale cannot spell")
+
+
+def test_ingest_reads_caffes_formats(run):
+    assert run("ingest", str(FIXTURES / "raw_leveldb"), "a")[1].endswith("image, label, key.\n")
+    with h5py.File("in.h5", "w") as file:
+        file.update(x=[1, 2], y=[3, 4], classes=[0])
+    assert run("ingest", "in.h5", "b", "--columns", "y,x")[1].endswith("2 rows: y, x.\n")
+
+
+def test_export_takes_a_version_and_a_filter(run):
+    run("ingest", "pets", "ds")
+    run("ingest", "pets", "ds", "--if-exists", "append")
+    export = ("export", "ds", "db", "--format", "lmdb", "--version", "1", "--resize", "4x6")
+    assert run(*export, "--where", "label == 'cat'") == (0, "Exported 2 rows to db.\n", "")
+    assert bw.source("db")["key"][:] == ["00000000_cat/a.jpg", "00000001_cat/b.jpg"]
+    assert bw.source("db")["image"][0].shape == (4, 6, 3)
+    assert "overwrites nothing" in run(*export)[2]
+    report = run("export", "ds", "all", "--format", "lmdb", "--json")[1]
+    assert json.loads(report) == {"rows": 6, "warnings": []}
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "problem"),
+    [
+        (["--where", "label == 'dgo'"], 1, "Did you mean 'dog'"),
+        (["--where", "_id > 9"], 1, "No row of pets matches"),
+        (["--resize", "big"], 2, "256x256"),
+    ],
+)
+def test_a_wrong_export_is_named_and_writes_nothing(run, tmp_path, options, status, problem):
+    result = run("export", "pets", "db", "--format", "lmdb", *options)
+    assert (result[0], problem in result[2]) == (status, True)
+    assert not (tmp_path / "db").exists()
