@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PEERS ?= .venv-peers
 
-.PHONY: install test lint
+.PHONY: install demo test test-gpu bench lint
 
 install: .venv/installed
 
@@ -12,7 +13,24 @@ install: .venv/installed
 	touch $@
 
 test: lint
+	scripts/install-caffe
 	$(BIN)/pytest -n 2
+
+# DATA=folder trains on your own class folders instead of generated ones.
+demo: install
+	rm -rf build/demo
+	$(if $(DATA),,$(BIN)/python examples/make_photos.py build/demo/photos)
+	$(BIN)/batchwell ingest "$(or $(DATA),build/demo/photos)" build/demo/photos.well
+	$(BIN)/python examples/train_torch.py build/demo/photos.well
+
+# Runs in the active environment, which needs CUDA builds of PyTorch and JAX, and the dev tools.
+test-gpu:
+	$(PYTHON) -P -m pytest -m gpu tests/gpu
+
+# PHOTOS=folder. The peers take 8 GB, so they get an environment of their own.
+bench:
+	test -d $(PEERS) || benchmarks/install $(PEERS)
+	for name in photos storing frameworks; do $(PEERS)/bin/python benchmarks/$$name.py "$(PHOTOS)" || exit; done
 
 # mypy cannot follow the package-dir mapping, so it reads a tree of links.
 lint: install

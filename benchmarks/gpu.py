@@ -88,7 +88,9 @@ def main(photos, scratch):
         rounds=3,
     )
     ours, copies = rates["batchwell"], rates["transfer, a bare pinned copy"]
-    compare("transfer / a bare pinned copy", rates["transfer, through the loader"], copies, "goal 0.9")
+    compare(
+        "transfer / a bare pinned copy", rates["transfer, through the loader"], copies, "goal 0.9"
+    )
     compare(f"{CORES} threads / 1", ours, rates["batchwell, 1 thread"], "goal 12 on 16")
     compare("batchwell / DataLoader", ours, fastest(rates, "DataLoader"), "goal 3")
 

@@ -1,4 +1,4 @@
-"""Training batches from photographs, beside the fastest peers: python benchmarks/photos.py FOLDER"""
+"""Training batches from photos, beside the fastest peers: python benchmarks/photos.py FOLDER"""
 
 import os
 import sys
@@ -103,7 +103,10 @@ def main(photos, scratch):
             "FFCV, same settings": partial(ffcv, files, scratch / "jpg.beton", **as_jpeg),
         }
     )
-    ours, tf_runs = rates["batchwell"], rates["tf.data, a call a core"] + rates["tf.data, autotuned"]
+    ours, tf_runs = (
+        rates["batchwell"],
+        rates["tf.data, a call a core"] + rates["tf.data, autotuned"],
+    )
     compare("JPEGs / fastest antialiasing peer", ours, fastest(rates, "antialiased"), "2.2, goal 3")
     compare("JPEGs / tf.data's best run", ours, tf_runs, "1.4, goal 2", of=max)
     compare("preloaded / FFCV raw", rates["batchwell, preloaded"], rates["FFCV raw"], "4, goal 6")

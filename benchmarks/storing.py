@@ -87,7 +87,12 @@ def main(photos, scratch):
     compare("ingest / one full decode", rates["ingest"], fastest(rates, "Pillow"), "1, goal 1.5")
     compare("raw / Lance take", rates["raw, 64 at random"], fastest(rates, "Lance"), "2, goal 4")
     stored = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
-    compare("stored bytes / the files'", [stored], [sum(f.stat().st_size for f in files)], "at most 1.05")
+    compare(
+        "stored bytes / the files'",
+        [stored],
+        [sum(f.stat().st_size for f in files)],
+        "at most 1.05",
+    )
     first_batch_s(path)  # Compiles the kernels, if they are not cached.
     started_s = statistics.median(first_batch_s(path) for _ in range(5))
     print(f"  Python's start, the first batch and exit: {started_s:.2f} s  (at most 2)")

@@ -77,6 +77,7 @@ class Loader:
             budget_bytes(preload),
         )
         self.setup.schedule.check(0)
+        self._shard = shard
         self._progress, self._meter = Progress(endless=last == "endless"), Meter()
         self._preload: Preload | None = None
         self._producers: Producers | None = None
@@ -96,8 +97,10 @@ class Loader:
 
     def deliver(self, delivery: Delivery) -> Generator[Batch, None, None]:
         """One pass, in the form that an adapter asks for. It begins at its first batch."""
+        schedule, meter = self.setup.schedule, self._meter
         job.refuse_dataloader_worker()
-        schedule, meter, this = self.setup.schedule, self._meter, self._progress.begin()
+        job.refuse_other_job(self._shard, (schedule.rank, schedule.ranks))
+        this = self._progress.begin()
         last_batch_at = perf_counter()
         try:
             while schedule.steps_from(this.position):
@@ -119,7 +122,8 @@ class Loader:
         cursor = self._progress.upcoming
         if not self.setup.schedule.steps_from(cursor.position):
             cursor = Cursor(cursor.epoch + 1, 0)
-        return self._queue(delivery).get(cursor).batch
+        batch: Batch = self._queue(delivery).get(cursor).batch
+        return batch
 
     @property
     def epoch(self) -> int:
@@ -151,8 +155,8 @@ class Loader:
         for key, value in ours.items():
             if state[key] != value:
                 raise OptionError(
-                    f"This state was saved with {key} {state[key]}, and the loader has {key} {value}. "
-                    "Resuming would repeat or skip rows."
+                    f"This state was saved with {key} {state[key]}, and the loader has "
+                    f"{key} {value}. Resuming would repeat or skip rows."
                 )
         cursor = Cursor(
             *(whole(f"The state's {key}", state[key], 0, 2**62) for key in Cursor._fields)

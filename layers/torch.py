@@ -169,7 +169,7 @@ class Samples(Dataset[Any]):
 
     def _values(self, name: str, rows: Sequence[int]) -> Iterable[Any]:
         values = self.view[name][rows]
-        return map(self._image, values) if name in self._images else values  # type: ignore[no-any-return]
+        return map(self._image, values) if name in self._images else values
 
     def _image(self, pixels: Any) -> Any:
         image = PIL.Image.fromarray(to_8_bit(pixels)).convert("RGB")

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from batchwell.cli import caffe, export, info, ingest, log, output
+from batchwell.cli import bench, caffe, export, info, ingest, log, output
 from batchwell.store.errors import Error
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for verb in (ingest.ingest, info.info, log.log, export.export):
+for verb in (ingest.ingest, info.info, log.log, bench.bench, export.export):
     app.command()(verb)
 app.add_typer(caffe.app, name="caffe")
 

@@ -36,7 +36,7 @@ class Delivery:
 
     def receiver(self, scalings: Scalings) -> Callable[[Any], Batch]:
         """The function that finishes what was sent, on the consumer's thread."""
-        return lambda batch: batch  # type: ignore[no-any-return]
+        return lambda batch: batch
 
 
 def pick(batch: Mapping[str, Any], output: Output) -> Any:

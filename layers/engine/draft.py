@@ -1,6 +1,7 @@
 """A batch while its parts are being written."""
 
 import threading
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from batchwell.store.cells import Ints
 from batchwell.store.errors import DataError, TransformError
 from batchwell.store.source import Source
 
+Shape = tuple[int, ...]
+
 
 class Draft:
     """Each part writes its own slots. The first to reach a column settles its shape."""
@@ -21,9 +24,10 @@ class Draft:
         self.size = size
         self.skipped: dict[int, Skipped] = {}
         self._source, self._pool, self._skips = source, pool, skips
+        self._rows = np.empty(size, np.int64)
+        self._keys: list[str] = []
         self._columns: Batch = {}
         self._shaped_by: dict[str, int] = {}
-        self._keys: list[str] | None = None
         self._lock = threading.Lock()
 
     def on_error(self, slot: int, row: int, column: str | None, error: Exception) -> None:
@@ -34,46 +38,74 @@ class Draft:
             raise type(error)(message) from error.__cause__
         self.skipped[slot] = Skipped(row, message)
 
-    def expect(self, keys: list[str]) -> None:
-        """Refuses a part whose functions gave other columns than they gave an earlier part."""
+    def expect(self, slots: Ints, rows: Ints, keys: list[str]) -> None:
+        """Comes before a part's columns. Its functions must give the keys that they gave others."""
+        self._rows[slots] = rows
         with self._lock:
             self._keys = self._keys or keys
         if set(keys) != set(self._keys):
             raise TransformError(f"A function returned the keys {self._keys}, then {keys}.")
 
-    def array(self, name: str, row: int, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        """The column's array, in which `row` needs a slot of this shape and dtype."""
+    def array(self, name: str, slot: int, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
+        """The column's array, in which `slot` needs this shape."""
         with self._lock:
             if name not in self._columns:
                 self._columns[name] = self._pool.take(name, (self.size, *shape), dtype)
-                self._shaped_by[name] = row
+                self._shaped_by[name] = slot
         array: NDArray[Any] = self._columns[name]
-        if array.shape[1:] != shape or array.dtype != dtype:
-            first, second = (self._source.describe(r) for r in (self._shaped_by[name], row))
-            raise DataError(
-                f"Column {name!r} cannot be stacked: {first} gives {array.dtype} {array.shape[1:]}, "
-                f"and {second} gives {np.dtype(dtype)} {shape}. Add a transform that fixes the "
-                f"size, such as Resize((224, 224)), or get a list with ragged=[{name!r}]."
-            )
+        if array.shape[1:] != shape:
+            raise self._uneven(name, {self._shaped_by[name]: array.shape[1:], slot: shape})
         return array
 
-    def put_list(self, name: str, slots: Ints, values: Any) -> None:
+    def put(self, name: str, slots: Ints, values: Iterable[Any]) -> None:
+        """Places values one by one. Whether they stack is decided when all are there."""
         column = self._columns.setdefault(name, [None] * self.size)
         for slot, value in zip(slots.tolist(), values, strict=True):
             column[slot] = value
 
-    def finish(self, valid: NDArray[np.bool_] | None) -> Batch:
+    def finish(self, lists: Collection[str], valid: NDArray[np.bool_] | None) -> Batch:
         """The batch, in which good rows stand in for skipped ones. `valid` marks the others."""
-        if len(self.skipped) == self.size:
-            raise DataError(f"No row of a batch could be loaded. {self.skipped[0].message}")
-        batch = {name: self._columns[name] for name in self._keys or ()}
         if self.skipped:
-            good = [slot for slot in range(self.size) if slot not in self.skipped]
-            for turn, slot in enumerate(sorted(self.skipped)):
-                for column in batch.values():
-                    value = column[good[turn % len(good)]]
-                    column[slot] = value.copy() if isinstance(value, np.ndarray) else value
+            self._fill_skipped()
+        batch = {name: self._columns[name] for name in self._keys}
+        for name, column in batch.items():
+            if isinstance(column, list) and name not in lists:
+                batch[name] = self._stacked(name, column)
         if valid is not None:
             valid[list(self.skipped)] = False
             batch["_valid"] = valid
         return batch
+
+    def _fill_skipped(self) -> None:
+        good = [slot for slot in range(self.size) if slot not in self.skipped]
+        if not good:
+            raise DataError(f"No row of a batch could be loaded. {self.skipped[0].message}")
+        for turn, slot in enumerate(sorted(self.skipped)):
+            for column in (self._rows, *self._columns.values()):
+                value = column[good[turn % len(good)]]
+                column[slot] = value.copy() if isinstance(value, np.ndarray) else value
+
+    def _stacked(self, name: str, values: list[Any]) -> Any:
+        """One array of a function's numbers. Anything else, such as text, stays a list."""
+        try:
+            arrays = [np.asarray(value) for value in values]
+        except ValueError:  # Nested lists of several lengths.
+            return values
+        dtypes = {array.dtype for array in arrays}
+        if any(dtype.kind not in "biufc" for dtype in dtypes):
+            return values
+        for slot, array in enumerate(arrays):
+            if array.shape != arrays[0].shape:
+                raise self._uneven(name, {0: arrays[0].shape, slot: array.shape})
+        out = self._pool.take(name, (self.size, *arrays[0].shape), np.result_type(*dtypes))
+        return np.stack(arrays, out=out)
+
+    def _uneven(self, name: str, shapes: dict[int, Shape]) -> DataError:
+        found = ", and ".join(
+            f"{self._source.describe(int(self._rows[slot]))} gives {shape}"
+            for slot, shape in shapes.items()
+        )
+        return DataError(
+            f"Column {name!r} cannot be stacked: {found}. Add a transform that fixes the size, "
+            f"such as Resize((224, 224)), or get a list with ragged=[{name!r}]."
+        )

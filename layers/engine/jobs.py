@@ -58,7 +58,9 @@ class Job:
 
     def _make(self, number: int, scratch: Scratch, stopwatch: Stopwatch) -> None:
         draft = self._draft
-        slots = np.arange(number * draft.size // self.parts, (number + 1) * draft.size // self.parts)
+        slots = np.arange(
+            number * draft.size // self.parts, (number + 1) * draft.size // self.parts
+        )
         rows, keys = self._line.setup.order.at(self.epoch, self._positions[slots])
         self._line.maker.make(Part(slots, rows, keys, scratch, stopwatch, draft.on_error), draft)
 
@@ -69,7 +71,8 @@ class Job:
             return
         if self._errors:
             raise self._errors.pop(min(self._errors))
-        whole, skipped = draft.finish(self._valid()), list(draft.skipped.values())
+        whole = draft.finish(self._line.setup.recipe.lists, self._valid())
+        skipped = list(draft.skipped.values())
         cuts = self._positions.searchsorted(self.bounds).tolist()
         for start, end in pairwise(cuts):
             batch = {name: column[start:end] for name, column in whole.items()}

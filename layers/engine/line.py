@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from batchwell.layers.engine.delivery import Delivery
+from batchwell.layers.engine.layout import Layout
 from batchwell.layers.engine.maker import Maker
 from batchwell.layers.engine.pool import BufferPool
 from batchwell.layers.engine.preload import Preload
@@ -37,11 +38,14 @@ class Line:
 
     def __init__(self, setup: Setup, delivery: Delivery, preload: Preload | None) -> None:
         self.setup, self.delivery = setup, delivery
-        self.maker = Maker(setup.source, setup.recipe, preload, delivery)
-        row_bytes, batch_size = self.maker.row_bytes(), setup.schedule.batch_size
+        self.layout = Layout(setup.recipe, delivery)
+        self.maker = Maker(setup.source, setup.recipe, preload, self.layout)
+        row_bytes, batch_size = _row_bytes(setup.source, setup.recipe), setup.schedule.batch_size
         rows = max(PART_BYTES // row_bytes, 1)
         # What a function costs or returns is unknown, and `queue_size` promises a count of batches.
-        groups = row_bytes <= SMALL_ROW_BYTES and not (setup.recipe.has_functions or setup.queue_size)
+        groups = row_bytes <= SMALL_ROW_BYTES and not (
+            setup.recipe.has_functions or setup.queue_size
+        )
         self.job_steps = max(min(rows // 4, JOB_ROWS) // batch_size, 1) if groups else 1
         job_rows = self.job_steps * batch_size
         rows = min(rows, job_rows)
@@ -49,3 +53,9 @@ class Line:
         # A short queue is cut finer, so that it still has work for every thread.
         self.part_rows = max(min(rows, job_rows * self.jobs // setup.threads), 1)
         self.pool = BufferPool(self.jobs + 2, delivery.allocate)
+
+
+def _row_bytes(source: Source, recipe: Recipe) -> int:
+    """About how much memory one sample takes on its way."""
+    stored = sum(8 if name == "_id" else source.row_bytes(name) for name in recipe.columns)
+    return max(stored + 3 * recipe.pixels * len(recipe.channels), 1)

@@ -61,7 +61,7 @@ class Part:
         )
 
     def pieces(self, images: list[str]) -> Iterator["Part"]:
-        """Splits a part whose images would take much memory once decoded, however small the files."""
+        """Splits a part whose images are large once decoded, however small their files."""
         pixels: Any = sum(self.sizes(name).prod(1) for name in images)
         if not images or pixels.sum() <= PART_PIXELS:
             yield self

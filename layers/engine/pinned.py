@@ -54,7 +54,7 @@ def pinned(gpu: int, size: int) -> Bytes:
     memory = (ctypes.c_uint8 * size).from_address(address.value or 0)
     # At exit the driver frees it, and a producer may still be writing to it.
     weakref.finalize(memory, _free, context, address, os.getpid()).atexit = False
-    return np.frombuffer(memory, np.uint8)
+    return np.frombuffer(memoryview(memory), np.uint8)
 
 
 def _free(context: ctypes.c_void_p, address: ctypes.c_void_p, owner: int) -> None:

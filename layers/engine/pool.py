@@ -12,7 +12,7 @@ from batchwell.store.cells import Bytes
 
 
 class _Lease:
-    """Every array, view or tensor of a buffer keeps its lease alive, and the last one returns it."""
+    """Every array, view or tensor of a buffer keeps its lease alive. The last one returns it."""
 
     def __init__(self, buffer: Bytes, free: deque[Bytes]) -> None:
         self.__array_interface__ = buffer.__array_interface__

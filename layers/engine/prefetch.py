@@ -15,7 +15,7 @@ class Prefetcher:
 
     def __init__(self, line: Line, producers: Producers) -> None:
         self.delivery, self._line, self._producers = line.delivery, line, producers
-        self._receive = line.delivery.receiver(line.maker.scalings)
+        self._receive = line.delivery.receiver(line.layout.scalings)
         self._jobs: deque[Job] = deque()
         self._expected: Cursor | None = None
         self._lock = threading.Lock()

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -53,6 +54,7 @@ class Recipe:
     def has_functions(self) -> bool:
         return any(isinstance(step, Call) for step in self.steps)
 
+    @cached_property
     def split_at_chance(self) -> tuple[list[Step], list[Step]]:
         """The steps before anything is random, which end in planes to keep, and the rest."""
         fixed, rest = list(takewhile(_is_fixed, self.steps)), self.steps[:]
@@ -142,5 +144,5 @@ def _check_function(function: Any) -> None:
         inspect.signature(function).bind("sample", "rng")
     except (TypeError, ValueError):
         raise OptionError(
-            f"A transform is from batchwell.transforms, or a function f(sample, rng), not {function!r}."
+            f"Expected one of batchwell.transforms or a function f(sample, rng), not {function!r}."
         ) from None

@@ -42,8 +42,8 @@ class Stats:
     def __str__(self) -> str:
         stages = ", ".join(f"{stage} {seconds:.2f} s" for stage, seconds in self.stage_s.items())
         return (
-            f"{self.rows_per_s:,.0f} rows/s, waited {self.waited_s:.2f} s ({self.waited_share:.1%}), "
-            f"{len(self.skipped)} rows skipped; {self.threads} threads: {stages}"
+            f"{self.rows_per_s:,.0f} rows/s, waited {self.waited_s:.2f} s "
+            f"({self.waited_share:.1%}), {len(self.skipped)} skipped; {self.threads} threads: {stages}"
         )
 
 

@@ -21,7 +21,7 @@ Function: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[st
 
 
 def _present(part: Part, step: "Move | Recolour | Scale") -> Sequence[str]:
-    """The step's columns. A function may have dropped one, or may not have made one that is named."""
+    """The step's columns. A function may have dropped one, or not made one that is named."""
     missing = [name for name in step.columns if name not in part.columns]
     if missing and (step.named or len(missing) == len(step.columns)):
         hint = suggest(missing[0], part.columns)
@@ -31,7 +31,7 @@ def _present(part: Part, step: "Move | Recolour | Scale") -> Sequence[str]:
 
 @dataclass(frozen=True, eq=False)
 class Move:
-    """Geometry that fits one plan, numbered by place in the list. With none, it only makes a copy."""
+    """Geometry that fits one plan, numbered by place in the list. With none, it is a copy."""
 
     columns: Sequence[str]
     named: bool = False

@@ -14,7 +14,7 @@ from batchwell.store.errors import ExistsError, OptionError, StorageError, one_o
 from batchwell.store.export.caffe_lmdb import CaffeLmdb
 from batchwell.store.progress import progress_bar
 from batchwell.store.source import Source
-from batchwell.store.storage.local import _sync_folder
+from batchwell.store.storage.local import sync_folder
 
 FORMATS = {"lmdb": CaffeLmdb}
 """Each is a dataclass of its options, whose `write` fills a folder and returns any warnings."""
@@ -63,10 +63,10 @@ def _staged(dest: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         yield staged
         with _writing(folder):
-            _sync_folder(staged)
+            sync_folder(staged)
             _check_vacant(folder)
             staged.rename(folder)  # If that check lost a race, this fails: it replaces no data.
-            _sync_folder(folder.parent)
+            sync_folder(folder.parent)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
 

@@ -47,7 +47,7 @@ class LocalStorage(Storage):
                 os.link(staged, path)
             except FileExistsError:
                 return False
-            _sync_folder(path.parent)
+            sync_folder(path.parent)
         return True
 
     def write_hint(self, name: str, data: bytes) -> None:
@@ -94,10 +94,10 @@ def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync_folder(folder.parent)
+        sync_folder(folder.parent)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """A new name survives a power cut only once its folder is synced."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:

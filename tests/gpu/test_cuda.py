@@ -25,7 +25,11 @@ STALL_CYCLES = 40_000_000
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
     rng = np.random.default_rng(0)
-    schema = {"image": bw.Image("jpeg", 90), "points": bw.Array("float32", (None, 2)), "name": bw.Text()}
+    schema = {
+        "image": bw.Image("jpeg", 90),
+        "points": bw.Array("float32", (None, 2)),
+        "name": bw.Text(),
+    }
     ds = bw.create(tmp_path_factory.mktemp("gpu") / "noise.well", schema)
     with ds.write() as writer:
         for row in range(250):
@@ -106,7 +110,9 @@ def pinned_bytes(array):
     """The size of the driver's allocation that holds `array`, or None if it is not pinned."""
     size, range_size = ctypes.c_size_t(), 12
     address = ctypes.c_void_p(array.ctypes.data)
-    failed = ctypes.CDLL("libcuda.so.1").cuPointerGetAttribute(ctypes.byref(size), range_size, address)
+    failed = ctypes.CDLL("libcuda.so.1").cuPointerGetAttribute(
+        ctypes.byref(size), range_size, address
+    )
     return None if failed else size.value
 
 
