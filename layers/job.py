@@ -9,8 +9,10 @@ from batchwell.store.errors import OptionError, whole
 _LAUNCHERS = [
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ]
+_TRAINERS = ("chief", "worker")
 
 
 def resolve_shard(shard: object) -> tuple[int, int]:
@@ -30,6 +32,15 @@ def resolve_shard(shard: object) -> tuple[int, int]:
     return rank, count
 
 
+def refuse_other_job(shard: object, resolved: tuple[int, int]) -> None:
+    """Refuses a loader that was made before its job began, or by another rank."""
+    if (now := resolve_shard(shard)) != resolved and now[1] > 1:
+        raise OptionError(
+            f'shard="auto" stood for {resolved} when this loader was made, and here it is {now}. '
+            "Make the loader on each rank, after the job has begun."
+        )
+
+
 def _detected_rank() -> tuple[int, int]:
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():
@@ -37,22 +48,45 @@ def _detected_rank() -> tuple[int, int]:
     jax = sys.modules.get("jax")
     if jax and jax.distributed.is_initialized():
         return jax.process_index(), jax.process_count()
-    config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-    if config.get("task", {}).get("type") in ("chief", "worker"):
-        chiefs, workers = (len(config["cluster"].get(role, [])) for role in ("chief", "worker"))
-        return config["task"]["index"] + chiefs * (
-            config["task"]["type"] == "worker"
-        ), chiefs + workers
+    if found := _tensorflow_rank():
+        return found
     for rank, count in _LAUNCHERS:
-        if count in os.environ and rank in os.environ:
-            return int(os.environ[rank]), int(os.environ[count])
+        if count in os.environ:
+            ranks = _number(count)
+            if (
+                ranks > 1 and rank not in os.environ
+            ):  # As under Lightning, until its process group is up.
+                raise OptionError(
+                    f"{count} is {ranks} and {rank} is not set, so this rank is unknown. Make the "
+                    "loader after the job has begun, or give shard=(rank, count)."
+                )
+            return _number(rank, 0, ranks - 1) if ranks > 1 else 0, ranks
     return 0, 1
+
+
+def _tensorflow_rank() -> tuple[int, int] | None:
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        task = config.get("task", {})
+        if task.get("type") not in _TRAINERS:
+            return None
+        trainers = [(r, i) for r in _TRAINERS for i in range(len(config["cluster"].get(r, [])))]
+        return trainers.index((task["type"], int(task["index"]))), len(trainers)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise OptionError(
+            "TF_CONFIG names no task of its cluster. Correct it, or give shard=(rank, count)."
+        ) from error
 
 
 def local_ranks() -> int:
     """How many ranks share this machine's cores and memory."""
-    names = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
-    return next((int(os.environ[name]) for name in names if name in os.environ), 1)
+    names = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+    return next((_number(name) for name in names if name in os.environ), 1)
+
+
+def _number(variable: str, low: int = 1, high: int = 2**63 - 1) -> int:
+    text = os.environ[variable].strip()
+    return whole(f"The variable {variable}", int(text) if text.isdecimal() else text, low, high)
 
 
 def refuse_dataloader_worker() -> None:

@@ -7,12 +7,12 @@ import numpy as np
 from batchwell.layers.draws import Floats, Keys, derive, uniform
 from batchwell.store.cells import Ints
 from batchwell.store.columns import Label
-from batchwell.store.errors import OptionError
+from batchwell.store.columns.base import as_numpy
+from batchwell.store.errors import DataError, OptionError
 from batchwell.store.native.jit import helper, quick
 from batchwell.store.source import Source, digest
 from batchwell.store.view import Column
 
-ROUNDS = 8
 _ORDER, _SAMPLE = range(2)
 
 
@@ -39,13 +39,18 @@ class Order:
 def _cumulative(source: Source, weights: Any) -> Floats:
     """The running total of `weights`: numbers, a column of them, or a label column to balance."""
     if isinstance(weights, str):
-        kind, weights = source.schema.get(weights), Column(source, weights)
+        weights = Column(source, weights)
+    if isinstance(weights, Column):
+        kind = weights._type
+        if kind is not None and kind.varies:
+            raise OptionError(f"weights needs a Label column or one of numbers, not {kind}.")
         if isinstance(kind, Label):
             _, classes, counts = np.unique(weights[:], return_inverse=True, return_counts=True)
             weights = 1 / counts[classes]
-        elif kind is not None and kind.varies:
-            raise OptionError(f"weights needs a Label column or one of numbers, not {kind}.")
-    values = np.asarray(weights)
+    try:
+        values = as_numpy(weights)
+    except DataError as error:
+        raise OptionError(f"weights: {error}") from None
     if values.shape != (len(source),) or values.dtype.kind not in "biuf":
         raise OptionError(
             f"weights needs one number for each of the {len(source)} rows, "
@@ -56,7 +61,8 @@ def _cumulative(source: Source, weights: Any) -> Floats:
     if not values.any():
         raise OptionError("weights are all zero.")
     running: Floats = (values / np.float64(values.max())).cumsum()
-    return running / running[-1]
+    running /= running[-1]
+    return running
 
 
 @quick
@@ -87,8 +93,11 @@ def _fill(
 def _permute(key: np.uint64, value: int, bits: int) -> int:
     """A Feistel network: each round adds a hash of one part of the bits to the other part."""
     low_bits, high_bits = bits // 2, bits - bits // 2
-    for turn in range(ROUNDS):
+    # Small parts often collide, and then mix nothing: 8 rounds of 5 bits favour some pairs by 10%.
+    rounds = max(8, 128 // bits)
+    for turn in range(rounds):
         low, high = value & (1 << low_bits) - 1, value >> low_bits
-        high = high + np.int64(derive(key, low * ROUNDS + turn)) & (1 << high_bits) - 1
+        hashed: Any = np.int64(derive(key, low * rounds + turn))
+        high = high + hashed & (1 << high_bits) - 1
         value, low_bits, high_bits = low << high_bits | high, high_bits, low_bits
     return value
