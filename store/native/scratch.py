@@ -23,10 +23,13 @@ class Scratch:
         self._buffers: dict[object, NDArray[Any]] = {}
 
     def take(self, name: object, items: int, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
-        """At least `items` uninitialised items, and the slack that vector loads need."""
+        """`items` uninitialised items, and the slack that vectors need.
+
+        It gives no more than that, so that `NUMBA_BOUNDSCHECK=1` catches a size that is too small.
+        """
+        item_bytes = np.dtype(dtype).itemsize
+        count = items + -(-SLACK // item_bytes)
         buffer = self._buffers.get(name)
-        if buffer is None or buffer.nbytes < items * buffer.itemsize + SLACK:
-            size = np.dtype(dtype).itemsize
-            count = items + items // 4 + SLACK // size + 1
-            buffer = self._buffers[name] = aligned(count * size).view(dtype)
-        return buffer
+        if buffer is None or len(buffer) < count:
+            buffer = self._buffers[name] = aligned((count + items // 4) * item_bytes).view(dtype)
+        return buffer[:count]

@@ -36,11 +36,9 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, ir.VectorType(ir.IntType(kind.dtype.bitwidth), kind.lanes))
 
 
-def _pointer(
-    context: Any, builder: Any, kind: Any, array: Any, at: Any, to: Any, items: int
-) -> Any:
-    """A pointer of type `to` at `array[at]`, which is to cover `items` items."""
-    array = context.make_array(kind)(context, builder, array)
+def _pointer(context: Any, builder: Any, kind: Any, place: Any, to: Any, items: int) -> Any:
+    """A pointer of type `to` that is to cover `items` items. `place` starts (array, offset)."""
+    array, at = context.make_array(kind)(context, builder, place[0]), place[1]
     if context.enable_boundscheck:
         for index in (at, builder.add(at, at.type(items - 1))):
             cgutils.do_boundscheck(context, builder, index, array.nitems)
@@ -107,7 +105,7 @@ _define(
 @helper
 def whole_vectors(size: int) -> int:
     """`size`, rounded up to the widest vector."""
-    return size + 63 & ~63
+    return (size + 63) & ~63
 
 
 @_builtin
@@ -145,7 +143,7 @@ def get(_: Any, array: Any, at: Any) -> Definition:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         item = context.get_value_type(array.dtype)
-        return builder.load(_pointer(context, builder, array, *values, item, 1), align=1)
+        return builder.load(_pointer(context, builder, array, values, item, 1), align=1)
 
     return array.dtype(array, types.intp), lower
 
@@ -155,7 +153,7 @@ def get_bits(_: Any, array: Any, at: Any) -> Definition:
     """Eight bytes from `array[at]`, with the first one highest."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = _pointer(context, builder, array, *values, ir.IntType(64), 8)
+        pointer = _pointer(context, builder, array, values, ir.IntType(64), 8)
         return builder.bswap(builder.load(pointer, align=1))
 
     return types.uint64(array, types.intp), lower
@@ -168,7 +166,7 @@ def load(_: Any, array: Any, at: Any, lanes: Any) -> Definition:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = context.get_value_type(kind)
-        pointer = _pointer(context, builder, array, *values[:2], vector, kind.lanes)
+        pointer = _pointer(context, builder, array, values, vector, kind.lanes)
         return builder.load(pointer, align=1)
 
     return kind(array, types.intp, lanes), lower
@@ -181,7 +179,7 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Definition:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         items = getattr(kind, "lanes", 1)
-        pointer = _pointer(context, builder, array, *values[:2], values[2].type, items)
+        pointer = _pointer(context, builder, array, values, values[2].type, items)
         builder.store(values[2], pointer, align=1)
 
     return types.none(array, types.intp, kind), lower
@@ -194,7 +192,8 @@ def store_rows(_: Any, array: Any, at: Any, pitch: Any, rows: Any) -> Definition
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         start = values[1]
         for row in cgutils.unpack_tuple(builder, values[3]):
-            pointer = _pointer(context, builder, array, values[0], start, row.type, row.type.count)
+            place = values[0], start
+            pointer = _pointer(context, builder, array, place, row.type, row.type.count)
             builder.store(row, pointer, align=1)
             start = builder.add(start, values[2])
 
@@ -289,8 +288,10 @@ def shuffler(lanes: Any) -> Callable[[Vector], Vector]:
     """Makes the function that gives `vector[lanes]`."""
 
     def shuffle(_: Any, vector: Any) -> Definition:
-        kind = VectorType(vector.dtype, len(lanes))
-        return kind(vector), lambda _, builder, __, values: _shuffle(builder, *values * 2, lanes)
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _shuffle(builder, values[0], values[0], lanes)
+
+        return VectorType(vector.dtype, len(lanes))(vector), lower
 
     return _builtin(shuffle)  # type: ignore[no-any-return]
 
@@ -307,7 +308,8 @@ def load_columns(_: Any, data: Any, at: Any, pitch: Any) -> Definition:
         def row(r: int) -> Any:
             at = builder.add(values[1], builder.mul(values[2], cgutils.intp_t(r)))
             piece = ir.VectorType(ir.IntType(8), 16)
-            return builder.load(_pointer(context, builder, data, values[0], at, piece, 16), align=1)
+            pointer = _pointer(context, builder, data, (values[0], at), piece, 16)
+            return builder.load(pointer, align=1)
 
         tile = [_join(builder, [row(r) for r in range(top, 64, 16)]) for top in range(16)]
         for _ in range(4):
