@@ -20,8 +20,12 @@ class Transform:
     is_random: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        if self.on is not None:
-            self._set(on=(self.on,) if isinstance(self.on, str) else tuple(self.on))
+        if self.on is None:
+            return
+        names = self._listed("on")
+        if not names or not all(isinstance(name, str) for name in names):
+            raise OptionError(f"{self._option('on')} names one or more columns, not {self.on!r}.")
+        self._set(on=tuple(names))
 
     def _set(self, **fields: object) -> None:
         """Normalises fields in `__post_init__`, where the frozen class forbids assignment."""
@@ -29,6 +33,10 @@ class Transform:
 
     def _option(self, name: str) -> str:
         return f"{type(self).__name__}'s {name}"
+
+    def _flag(self, name: str) -> None:
+        if (value := getattr(self, name)) not in (True, False):
+            raise OptionError(f"{self._option(name)} is True or False, not {value!r}.")
 
     def _wholes(self, name: str, lengths: Sequence[int], low: int, high: int = MAX_SIDE) -> Any:
         """The option as a tuple of whole numbers. One number stands for a tuple of one."""
@@ -41,10 +49,10 @@ class Transform:
         """The option as a tuple of finite floats."""
         values = self._items(name, lengths)
         for value in values:
-            if not (
-                isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high
-            ):
-                raise OptionError(f"{self._option(name)} takes {low} to {high}, not {value!r}.")
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+            if not (is_number and math.isfinite(value) and low <= float(value) <= high):
+                limits = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+                raise OptionError(f"{self._option(name)} takes numbers {limits}, not {value!r}.")
         return tuple(map(float, values))
 
     def _range(self, name: str, low: float, high: float = math.inf) -> Any:
@@ -55,12 +63,15 @@ class Transform:
         return least, most
 
     def _items(self, name: str, lengths: Sequence[int]) -> list[Any]:
-        given = getattr(self, name)
-        given = given.tolist() if hasattr(given, "tolist") else given
-        values = (
-            list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
-        )
+        values = self._listed(name)
         if len(values) not in lengths:
             counts = " or ".join(map(str, lengths))
-            raise OptionError(f"{self._option(name)} takes {counts} numbers, not {given!r}.")
+            raise OptionError(f"{self._option(name)} takes {counts} numbers, not {values}.")
         return values
+
+    def _listed(self, name: str) -> list[Any]:
+        """The option's items, be it a sequence, an array, a tensor or a single value."""
+        given = getattr(self, name)
+        given = given.tolist() if hasattr(given, "tolist") else given
+        is_several = isinstance(given, Sequence) and not isinstance(given, str | bytes)
+        return list(given) if is_several else [given]

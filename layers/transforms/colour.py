@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,9 +33,8 @@ class Normalize(Transform):
     def __post_init__(self) -> None:
         super().__post_init__()
         # The bounds catch values that were meant for the 0..255 scale.
-        self._set(
-            mean=self._numbers("mean", [1, 3], -1, 1), std=self._numbers("std", [1, 3], 1e-9, 16)
-        )
+        self._set(mean=self._numbers("mean", [1, 3], -1, 1))
+        self._set(std=self._numbers("std", [1, 3], 1e-9, 16))
 
     def scaling(self, channels: int) -> NDArray[np.float32]:
         """The rows `a` and `b`."""
@@ -69,8 +67,9 @@ class Grayscale(Colour):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.num_output_channels not in (1, 3):
-            raise OptionError(f"Grayscale gives 1 or 3 channels, not {self.num_output_channels!r}.")
+        self._set(num_output_channels=self._wholes("num_output_channels", [1], 1, 3)[0])
+        if self.num_output_channels == 2:
+            raise OptionError(f"{self._option('num_output_channels')} is 1 or 3, not 2.")
 
     def apply(self, images: Blobs, keys: Keys) -> None:
         _to_gray(images.data, images.starts, images.facts)
@@ -97,8 +96,10 @@ class ColorJitter(Colour):
         super().__post_init__()
         for name, neutral in self._NEUTRAL.items():
             low, high = (-0.5, 0.5) if name == "hue" else (0, math.inf)
-            if getattr(self, name) is None or isinstance(getattr(self, name), Real):
-                spread = self._numbers(name, [1], 0, high)[0] if getattr(self, name) else 0
+            if getattr(self, name) is None:
+                self._set(**{name: 0})
+            if len(self._listed(name)) == 1:
+                (spread,) = self._numbers(name, [1], 0, high)
                 self._set(**{name: (max(neutral - spread, low), neutral + spread)})
             self._set(**{name: self._range(name, low, high)})
 
@@ -113,23 +114,27 @@ class ColorJitter(Colour):
 def _planes(data: Bytes, start: int, layout: Any) -> tuple[Bytes, Bytes, Bytes]:
     """Red, green and blue, which for a gray image are the same plane."""
     apart = layout.plane if layout.channels == 3 else 0
-    return (
-        data[start:][: layout.plane],
-        data[start + apart :][: layout.plane],
-        data[start + 2 * apart :][: layout.plane],
-    )
+    image, size = data[start:], layout.plane
+    return image[:size], image[apart:][:size], image[2 * apart :][:size]
 
 
 @helper
 def _luma(red: Any, green: Any, blue: Any) -> Any:
-    return (
-        np.int32(19595 * np.int32(red) + 38470 * np.int32(green) + 7471 * np.int32(blue) + 32768)
-        >> 16
-    )
+    weighted = 19595 * np.int32(red) + 38470 * np.int32(green) + 7471 * np.int32(blue)
+    return np.int32(weighted + 32768) >> 16
+
+
+@helper
+def _mean_luma(red: Bytes, green: Bytes, blue: Bytes) -> int:
+    total = 0
+    for x in range(len(red)):
+        total += _luma(red[x], green[x], blue[x])
+    return int(total / len(red) + 0.5)
 
 
 @helper
 def _blend(value: Any, base: Any, amount: Any) -> Any:
+    """Moves `amount` of the way from `base` to `value`, and rounds down as Pillow does."""
     return np.uint8(np.int32(min(max(base + amount * (f32(value) - base), f32(0)), f32(255))))
 
 
@@ -150,11 +155,8 @@ def _jitter(data: Bytes, starts: Ints, facts: Records, orders: Ints, amounts: Fl
         everything, coloured = data[starts[i] :][: facts[i].size], facts[i].channels == 3
         for change in orders[i]:
             amount = f32(amounts[i, change])
-            if change <= CONTRAST and amount != 1:
-                total = 0
-                for x in range(len(red) if change == CONTRAST else 0):
-                    total += _luma(red[x], green[x], blue[x])
-                base = f32(round(total / len(red)))
+            if change in (BRIGHTNESS, CONTRAST) and amount != 1:
+                base = f32(_mean_luma(red, green, blue) if change == CONTRAST else 0)
                 for x in range(len(everything)):
                     everything[x] = _blend(everything[x], base, amount)
             elif change == SATURATION and amount != 1 and coloured:
@@ -169,7 +171,7 @@ def _jitter(data: Bytes, starts: Ints, facts: Records, orders: Ints, amounts: Fl
 
 @helper
 def _turn_hue(red: Bytes, green: Bytes, blue: Bytes, turn: Any) -> None:
-    """Measures hue in levels, a sixth of the circle being the pixel's chroma, so nothing divides."""
+    """Hue is measured so that a sixth of the circle is the pixel's chroma, and nothing divides."""
     for x in range(len(red)):
         r, g, b = f32(red[x]), f32(green[x]), f32(blue[x])
         top = max(r, g, b)
@@ -185,6 +187,7 @@ def _turn_hue(red: Bytes, green: Bytes, blue: Bytes, turn: Any) -> None:
 
 @helper
 def _level(hue: Any, top: Any, chroma: Any) -> Any:
+    """One channel of HSV to RGB, from a hue that is shifted for that channel."""
     circle = f32(6) * chroma
     hue += circle if hue < 0 else f32(0)
     hue -= circle if hue >= circle else f32(0)

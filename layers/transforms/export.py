@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchwell.layers.transforms.colour import Normalize
-from batchwell.store.cells import Blobs, Bytes, Ints, Records
+from batchwell.store.cells import Blobs, Bytes, Ints
+from batchwell.store.errors import OptionError
+from batchwell.store.images.planes import Arrays, arrays_of
 from batchwell.store.native.jit import helper, kernel
 from batchwell.store.native.simd import get, store
 
@@ -16,11 +18,14 @@ def export(
 ) -> None:
     """Writes image i to `out[slots[i]]`, which has its size. `out` is float32 if normalised."""
     channels = out.shape[1 if channels_first else 3]
-    scaling = normalize and normalize.scaling(channels)
+    if channels == 1 and (images.facts["channels"] > 1).any():
+        raise OptionError(
+            "A function or a fill gave colour to an image after Grayscale. "
+            "Put Grayscale later, or give it num_output_channels=3."
+        )
+    scaling = normalize.scaling(channels) if normalize else None
     planar = channels_first or channels == 1
-    _export(
-        images.data, images.starts, images.facts, out.reshape(-1), slots, channels, planar, scaling
-    )
+    _export(arrays_of(images), out.reshape(-1), slots, channels, planar, scaling)
 
 
 def as_arrays(
@@ -38,31 +43,23 @@ def as_arrays(
 
 @kernel
 def _export(
-    data: Bytes, starts: Ints, facts: Records, out: NDArray[Any], slots: Ints,
-    channels: int, planar: bool, scaling: Any,
-) -> None:  # fmt: skip
+    images: Arrays, out: NDArray[Any], slots: Ints, channels: int, planar: bool, scaling: Any
+) -> None:
+    data, starts, facts = images
     for i in range(len(starts)):
         layout = facts[i]
         pixels, plane = layout.height * layout.width, layout.plane if layout.channels == 3 else 0
         # Rows without gaps between them count as one long row.
-        lines, length = (
-            (1, pixels) if layout.pitch == layout.width else (layout.height, layout.width)
-        )
+        has_gaps = layout.pitch != layout.width
+        lines, length = (layout.height, layout.width) if has_gaps else (1, pixels)
         for y in range(lines):
-            at, to = starts[i] + y * layout.pitch, slots[i] * channels * pixels
+            at, image = starts[i] + y * layout.pitch, slots[i] * channels * pixels
             if planar:
                 for channel in range(channels):
-                    _plane(
-                        data,
-                        at + channel * plane,
-                        out,
-                        to + channel * pixels + y * length,
-                        length,
-                        scaling,
-                        channel,
-                    )
+                    to = image + channel * pixels + y * length
+                    _plane(data, at + channel * plane, out, to, length, scaling, channel)
             else:
-                _interleave(data, at, plane, out, to + 3 * y * length, length, scaling)
+                _interleave(data, at, plane, out, image + 3 * y * length, length, scaling)
 
 
 @helper
@@ -87,10 +84,9 @@ def _interleave(
             for channel in range(3):
                 store(out, to + 3 * x + channel, get(data, at + channel * plane + x))
     else:
-        a, b = (
-            (scaling[0, 0], scaling[0, 1], scaling[0, 2]),
-            (scaling[1, 0], scaling[1, 1], scaling[1, 2]),
-        )
+        # As tuples they stay in registers, where no store can be taken to change them.
+        a = scaling[0, 0], scaling[0, 1], scaling[0, 2]
+        b = scaling[1, 0], scaling[1, 1], scaling[1, 2]
         for x in range(length):
             for channel in range(3):
                 value = np.float32(get(data, at + channel * plane + x))

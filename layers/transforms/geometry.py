@@ -15,6 +15,10 @@ from batchwell.store.errors import DataError, OptionError, one_of
 from batchwell.store.images.limits import MAX_PIXELS
 from batchwell.store.native.jit import quick
 
+_OTHER_NAMES = {"nearest-exact": "nearest", 0: "nearest", 2: "bilinear", 3: "bicubic"}
+"""Interpolations, as the values of torchvision's and Pillow's enums."""
+_ATTEMPTS = 10
+
 
 @dataclass(frozen=True)
 class Geometry(Transform, ABC):
@@ -36,21 +40,26 @@ class _Sized(Geometry):
         self._set(size=self._checked_size())
 
     def _checked_size(self) -> Any:
-        return (self._wholes("size", [1, 2], 1) * 2)[:2]
+        size = (self._wholes("size", [1, 2], 1) * 2)[:2]
+        if math.prod(size) > MAX_PIXELS:
+            raise OptionError(f"{self._option('size')} is past the limit of {MAX_PIXELS:,} pixels.")
+        return size
 
 
-@dataclass(frozen=True)
 class _Resizing(_Sized):
+    """Its options are fields of each subclass, where they come in torchvision's order."""
+
     interpolation: Any
-    antialias: bool = field(default=True, kw_only=True, repr=False)
+    antialias: bool
 
     resizes = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        name = getattr(self.interpolation, "value", self.interpolation)  # torchvision's enum.
-        self._set(interpolation="nearest" if name == "nearest-exact" else name)
+        name = getattr(self.interpolation, "value", self.interpolation)
+        self._set(interpolation=_OTHER_NAMES.get(name, name) if type(name) in (int, str) else name)
         one_of(self._option("interpolation"), self.interpolation, INTERPOLATIONS[:ALIASED])
+        self._flag("antialias")
         if not self.antialias and self.interpolation == "bicubic":
             raise OptionError(f'{self._option("antialias")} can be turned off only for "bilinear".')
 
@@ -64,21 +73,22 @@ class _Resizing(_Sized):
 class Resize(_Resizing):
     """Resizes to (height, width), or so that the shorter side is `size`.
 
-    `max_size` then caps the longer side. The pixels are those of Pillow's `resize`.
+    `max_size` then caps the longer side. The filters are those of Pillow's `resize`.
     """
 
     interpolation: Any = "bilinear"
     max_size: int | None = None
+    antialias: bool = field(default=True, repr=False)
 
     is_random = False
 
     def _checked_size(self) -> Any:
-        size = self._wholes("size", [1, 2], 1)
+        first, *second = self._wholes("size", [1, 2], 1)
         if self.max_size is not None:
-            if len(size) == 2:
+            if second:
                 raise OptionError("Resize's max_size goes with a size that is one number.")
-            self._set(max_size=self._wholes("max_size", [1], size[0])[0])
-        return size if len(size) == 2 else size[0]
+            self._set(max_size=self._wholes("max_size", [1], first)[0])
+        return super()._checked_size() if second else first
 
     def plan(self, plan: Plan, keys: Keys) -> None:
         if isinstance(self.size, tuple):
@@ -87,23 +97,22 @@ class Resize(_Resizing):
         sizes = self.size * plan.length // plan.length.min(1, keepdims=True)
         if self.max_size:
             longer = sizes.max(1, keepdims=True)
-            sizes = np.where(
-                longer > self.max_size, np.maximum(self.max_size * sizes // longer, 1), sizes
-            )
+            capped = np.maximum(self.max_size * sizes // longer, 1)
+            sizes = np.where(longer > self.max_size, capped, sizes)
         for i in (sizes.prod(1) > MAX_PIXELS).nonzero()[0].tolist():
-            plan.reject(
-                i, DataError(f"{self} would make it {sizes[i].tolist()}, past the pixel limit.")
-            )
+            cause = f"{self} would make it {sizes[i].tolist()}, past the pixel limit."
+            plan.reject(i, DataError(f"{cause} Set max_size."))
         plan.resize(sizes, self._filter)
 
 
 @dataclass(frozen=True)
 class RandomResizedCrop(_Resizing):
-    """Resizes to `size` a window with `scale` of the image's area and `ratio` of width to height."""
+    """Resizes to `size` a window with `scale` of the area, and `ratio` of width to height."""
 
-    interpolation: Any = field(default="bilinear", kw_only=True)
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    interpolation: Any = "bilinear"
+    antialias: bool = field(default=True, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,26 +120,26 @@ class RandomResizedCrop(_Resizing):
 
     def plan(self, plan: Plan, keys: Keys) -> None:
         start, size = np.empty((2, len(keys), 2), np.int64)
-        _draw_windows(plan.length, keys, *self.scale, *self.ratio, start, size)
+        _draw_windows(plan.length, keys, self.scale, self.ratio, start, size)
         plan.take(start, size)
         plan.resize(self.size, self._filter)
 
 
 @quick
 def _draw_windows(
-    sizes: Ints, keys: Keys, least_area: float, most_area: float,
-    least_ratio: float, most_ratio: float, start: Ints, size: Ints,
-) -> None:  # fmt: skip
+    sizes: Ints, keys: Keys, scale: Any, ratios: Any, start: Ints, size: Ints
+) -> None:
+    (least_area, most_area), (least_ratio, most_ratio) = scale, ratios
     for i in range(len(keys)):
         key, height, width = keys[i], sizes[i, 0], sizes[i, 1]
-        for draw in range(2, 22, 2):
+        for draw in range(2, 2 + 2 * _ATTEMPTS, 2):  # Draws 0 and 1 place the window.
             area = height * width * (least_area + (most_area - least_area) * uniform(key, draw))
             ratio = least_ratio * (most_ratio / least_ratio) ** uniform(key, draw + 1)
             h, w = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < h <= height and 0 < w <= width:
                 top, left = uniform(key, 0) * (height - h + 1), uniform(key, 1) * (width - w + 1)
                 break
-        else:  # Ten misses: the largest centred window of an allowed ratio.
+        else:  # The largest centred window of an allowed ratio.
             h = max(round(width / least_ratio), 1) if width / height < least_ratio else height
             w = max(round(height * most_ratio), 1) if width / height > most_ratio else width
             top, left = (height - h) / 2, (width - w) / 2
@@ -167,18 +176,18 @@ class RandomCrop(_Sized):
         padding = (0,) if self.padding is None else self._wholes("padding", [1, 2, 4], 0)
         self._set(padding=(padding * 4)[:4], fill=(self._wholes("fill", [1, 3], 0, 255) * 3)[:3])
         one_of(self._option("padding_mode"), self.padding_mode, PADDING_MODES)
+        self._flag("pad_if_needed")
 
     def plan(self, plan: Plan, keys: Keys) -> None:
         left, top, right, bottom = self.padding
         before: Any = (top, left)
-        spare = plan.length + (top + bottom - self.size[0], left + right - self.size[1])  # noqa: RUF005
+        spare = plan.length + np.subtract((top + bottom, left + right), self.size)
         if self.pad_if_needed:
             before, spare = np.maximum(-spare, 0) + before, abs(spare)
         elif spare.min() < 0:
             for i in (spare.min(1) < 0).nonzero()[0].tolist():
-                cause = (
-                    f"The image is {plan.length[i].tolist()}, too small for a crop of {self.size}."
-                )
+                found = plan.length[i].tolist()
+                cause = f"The image is {found}, too small for a crop of {self.size}."
                 plan.reject(i, DataError(f"{cause} Resize it first, or set pad_if_needed=True."))
         plan.crop((uniforms(keys, 2) * (spare + 1)).astype(np.int64) - before, self.size)
         plan.padding_mode, plan.fill = PADDING_MODES.index(self.padding_mode), self.fill
@@ -194,6 +203,7 @@ class RandomFlip(Geometry):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(p=self._numbers("p", [1], 0, 1)[0])
+        self._flag("vertical")
 
     def plan(self, plan: Plan, keys: Keys) -> None:
         plan.flip[:, 0 if self.vertical else 1] ^= uniforms(keys, 1)[:, 0] < self.p

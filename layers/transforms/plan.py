@@ -19,6 +19,7 @@ class Axis(NamedTuple):
     start: int  # Take `size` pixels from `start`,
     size: int
     scaled: int  # resize them to `scaled`,
+    mirrored: int  # settling ties as in a mirror if a flip came first,
     offset: int  # take `length` of those from `offset`, padding what lies outside,
     length: int
     flip: int  # and perhaps reverse them.
@@ -27,12 +28,17 @@ class Axis(NamedTuple):
 class Plan:
     """The fields of `Axis`, each as an (images, 2) array for rows and columns."""
 
+    length: Ints
+    """The size of each image as it now looks."""
+
     def __init__(self, sizes: Ints, reject: Callable[[int, Exception], None]) -> None:
         self.axes = np.zeros((len(Axis._fields), *sizes.shape), np.int64)
-        self.start, self.size, self.scaled, self.offset, self.length, self.flip = self.axes
+        self.start, self.size, self.scaled, self.mirrored = self.axes[:4]
+        self.offset, self.length, self.flip = self.axes[4:]
         self.size[:] = self.scaled[:] = self.length[:] = sizes
         self.interpolation, self.padding_mode, self.fill = BILINEAR, CONSTANT, (0, 0, 0)
         self.reject = reject
+        """Takes the place of an image that a transform cannot handle, and the reason."""
 
     def take(self, start: Ints, size: Ints) -> None:
         """Keeps a window of the image as it now looks. Comes before `resize`."""
@@ -40,8 +46,9 @@ class Plan:
         self.size[:] = size
 
     def resize(self, size: Ints | tuple[int, int], interpolation: int) -> None:
+        """Resizes the image as it now looks. Comes before `crop`."""
         self.scaled[:] = self.length[:] = size
-        self.interpolation = interpolation
+        self.mirrored[:], self.interpolation = self.flip, interpolation
 
     def crop(self, offset: Ints, length: tuple[int, int]) -> None:
         """Keeps a window of the image as it now looks, which may reach outside it. Comes last."""

@@ -1,13 +1,11 @@
 """Carries out plans: resizes, crops, pads and flips, and touches only the pixels that it needs."""
 
-from typing import Any
-
 import numpy as np
 
 from batchwell.layers.transforms.plan import CONSTANT, EDGE, REFLECT, Axis, Plan
-from batchwell.layers.transforms.resample import Span, footprint, resample, work_sizes
-from batchwell.store.cells import Blobs, Bytes, Ints, Records
-from batchwell.store.images.planes import packed
+from batchwell.layers.transforms.resample import Memory, Span, footprint, resample, work_sizes
+from batchwell.store.cells import Blobs, Bytes, Ints
+from batchwell.store.images.planes import Arrays, arrays_of, packed
 from batchwell.store.native.jit import helper, kernel, quick, routine
 from batchwell.store.native.scratch import Scratch
 from batchwell.store.native.simd import get, load, shuffler, store, whole_vectors
@@ -43,18 +41,20 @@ class Rendering:
 
     def _run(self, images: Blobs, scratch: Scratch, results: Blobs) -> None:
         plan, (resized, work, taps) = self._plan, self._needs
-        _render(
-            images.data, images.starts, images.facts, plan.axes, plan.interpolation,
-            plan.padding_mode, plan.fill, results.data, results.starts, results.facts,
-            scratch.take("resized", resized), scratch.take("resample", work),
-            scratch.take("taps", taps, np.int32), scratch.take("shares", taps, np.float64),
-        )  # fmt: skip
+        memory = (
+            scratch.take("resized", resized),
+            scratch.take("resample", work),
+            scratch.take("taps", taps, np.int32),
+            scratch.take("shares", taps, np.float64),
+        )
+        manner = plan.interpolation, plan.padding_mode, plan.fill
+        _render(arrays_of(images), plan.axes, *manner, arrays_of(results), memory)
 
 
 @helper
 def _axis(axes: Ints, i: int, axis: int) -> Axis:
     a = axes[:, i, axis]
-    return Axis(a[0], a[1], a[2], a[3], a[4], a[5])
+    return Axis(a[0], a[1], a[2], a[3], a[4], a[5], a[6])
 
 
 @helper
@@ -64,7 +64,7 @@ def _span(axis: Axis, padding_mode: int) -> Span:
     if padding_mode > EDGE and (low < 0 or high > axis.scaled):
         low, high = 0, axis.scaled
     low = min(max(low, 0), axis.scaled - 1)
-    return Span(axis.size, axis.scaled, low, max(min(high, axis.scaled), low + 1))
+    return Span(axis.size, axis.scaled, low, max(min(high, axis.scaled), low + 1), axis.mirrored)
 
 
 @helper
@@ -74,47 +74,46 @@ def _is_resized(down: Span, across: Span) -> bool:
 
 @quick
 def _measure(axes: Ints, interpolation: int, padding_mode: int, windows: Ints) -> tuple[int, ...]:
+    """Fills in `windows`, and returns how many items each part of `Memory` needs."""
     resized = work = taps = 0
     for i in range(len(windows)):
-        down, across = (
-            _span(_axis(axes, i, 0), padding_mode),
-            _span(_axis(axes, i, 1), padding_mode),
-        )
+        ys, xs = _axis(axes, i, 0), _axis(axes, i, 1)
+        down, across = _span(ys, padding_mode), _span(xs, padding_mode)
         for axis, span in enumerate((down, across)):
             first, count = span.low, span.high - span.low
             if _is_resized(down, across):
                 first, count = footprint(span, interpolation)
-            windows[i, axis, 0], windows[i, axis, 1] = _axis(axes, i, axis).start + first, count
+            windows[i, axis, 0], windows[i, axis, 1] = (ys, xs)[axis].start + first, count
         if _is_resized(down, across):
             needs = work_sizes(down, across, interpolation)
-            lines, pitch = 3 * (down.high - down.low) + 16, whole_vectors(across.high - across.low)
-            resized, work, taps = (
-                max(resized, lines * pitch),
-                max(work, needs[0]),
-                max(taps, needs[1]),
-            )
+            resized, work, taps = max(resized, needs[0]), max(work, needs[1]), max(taps, needs[2])
     return resized, work, taps
 
 
 @kernel
 def _render(
-    data: Bytes, starts: Ints, facts: Records, axes: Ints, interpolation: int, padding_mode: int,
-    fill: tuple[int, int, int], out: Bytes, out_starts: Ints, out_facts: Records,
-    resized: Bytes, work: Bytes, taps: Any, shares: Any,
-) -> None:  # fmt: skip
+    images: Arrays,
+    axes: Ints,
+    interpolation: int,
+    padding_mode: int,
+    fill: tuple[int, int, int],
+    results: Arrays,
+    memory: Memory,
+) -> None:
+    (data, starts, facts), (out, out_starts, out_facts) = images, results
     for i in range(len(starts)):
         layout, ys, xs = facts[i], _axis(axes, i, 0), _axis(axes, i, 1)
         down, across = _span(ys, padding_mode), _span(xs, padding_mode)
         source, pitch, plane = data, layout.pitch, layout.plane
         origin = starts[i] + ys.start * pitch + xs.start
         if _is_resized(down, across):
-            resample(data, origin, layout, down, across, interpolation, resized, work, taps, shares)
-            source, pitch = resized, whole_vectors(across.high - across.low)
+            resample(data, origin, layout, down, across, interpolation, memory)
+            source, pitch = memory[0], whole_vectors(across.high - across.low)
             origin, plane = -down.low * pitch - across.low, (down.high - down.low) * pitch
         for channel in range(out_facts[i].channels):
             at = origin + min(channel, layout.channels - 1) * plane
             to = out_starts[i] + channel * out_facts[i].plane
-            _arrange(source, at, pitch, ys, xs, padding_mode, fill[channel], out, to)
+            _arrange((source, at, pitch), ys, xs, padding_mode, fill[channel], out, to)
 
 
 @helper
@@ -134,28 +133,28 @@ def _padded(axis: Axis, pixel: int, padding_mode: int) -> int:
 
 @routine
 def _arrange(
-    source: Bytes, origin: int, pitch: int, ys: Axis, xs: Axis, padding_mode: int, fill: int,
-    out: Bytes, to: int,
-) -> None:  # fmt: skip
-    """Crops, pads and flips one plane. It writes nothing outside it."""
+    plane: tuple[Bytes, int, int], ys: Axis, xs: Axis, mode: int, fill: int, out: Bytes, to: int
+) -> None:
+    """Crops, pads and flips one plane into `out[to:]`, and writes nothing past the result."""
+    source, origin, pitch = plane
+    # Each row is `before` pixels of padding, `inside` pixels from `first` on, and more padding.
     first = min(max(xs.offset, 0), xs.scaled)
     inside = max(min(xs.offset + xs.length, xs.scaled) - first, 0)
     before = min(max(-xs.offset, 0), xs.length)
     before = xs.length - inside - before if xs.flip else before
-    if padding_mode == CONSTANT and (
-        inside < xs.length or not 0 <= ys.offset <= ys.scaled - ys.length
-    ):
+    is_padded = inside < xs.length or not 0 <= ys.offset <= ys.scaled - ys.length
+    if mode == CONSTANT and is_padded:
         out[to : to + ys.length * xs.length] = fill
     for y in range(ys.length):
-        row, line = _padded(ys, y, padding_mode), to + y * xs.length
+        row, line = _padded(ys, y, mode), to + y * xs.length
         if row < 0:
             continue
         at = origin + row * pitch
         _copy(source, at + first, out, line + before, inside, xs.flip)
-        if padding_mode != CONSTANT:
+        if mode != CONSTANT:
             for pad in range(xs.length - inside):
                 x = pad if pad < before else pad + inside
-                store(out, line + x, get(source, at + _padded(xs, x, padding_mode)))
+                store(out, line + x, get(source, at + _padded(xs, x, mode)))
 
 
 @helper

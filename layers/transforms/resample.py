@@ -5,7 +5,7 @@ strips of 64 rows, which are small enough to stay in the first-level cache.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -33,6 +33,9 @@ WIDE_BITS = 22
 NARROW_TAPS = 32
 """Sums are 16 bits wide for up to this many weights, none negative. Each loses 1/256 of a level."""
 
+Memory: TypeAlias = tuple[Bytes, Bytes, Any, Floats]
+"""For the result, for strips, and for the filters' weights as integers and as floats."""
+
 
 class Span(NamedTuple):
     """Along one axis: of `size` pixels resized to `scaled`, `low` up to `high` are wanted."""
@@ -41,6 +44,7 @@ class Span(NamedTuple):
     scaled: int
     low: int
     high: int
+    mirrored: int
 
 
 class Taps(NamedTuple):
@@ -77,12 +81,13 @@ def _table_items(span: Span, interpolation: int) -> int:
 
 
 @helper
-def work_sizes(down: Span, across: Span, interpolation: int) -> tuple[int, int]:
-    """How many items `resample` needs in `work`, and in each of `taps` and `shares`."""
-    lines = 2 * whole_vectors(footprint(across, interpolation)[1]) + whole_vectors(
-        across.high - across.low
-    )
-    return 64 * lines, _table_items(down, interpolation) + _table_items(across, interpolation)
+def work_sizes(down: Span, across: Span, interpolation: int) -> tuple[int, int, int]:
+    """How many items `resample` needs for the result, for strips, and for each form of weights."""
+    pitch = whole_vectors(across.high - across.low)
+    strip_pitch = whole_vectors(footprint(across, interpolation)[1])
+    rows = 3 * (down.high - down.low) + 16  # They are written 16 at a time.
+    weights = _table_items(down, interpolation) + _table_items(across, interpolation)
+    return rows * pitch, 64 * (2 * strip_pitch + pitch), weights
 
 
 @helper
@@ -95,37 +100,53 @@ def _weight(interpolation: int, distance: float) -> float:
     return (((x - 5) * x + 8) * x - 4) * -0.5 if x < 2.0 else 0.0
 
 
+@helper
+def _nearest_taps(span: Span, table: Any) -> Taps:
+    origin, pixels = footprint(span, NEAREST)[0], span.high - span.low
+    step = span.size / span.scaled
+    centre = step * 0.5  # Pillow adds up its steps, and their rounding settles ties.
+    for count in range(span.scaled):
+        pixel, source = count, int(centre)
+        if span.mirrored:
+            pixel, source = span.scaled - 1 - pixel, span.size - 1 - source
+        if span.low <= pixel < span.high:
+            table[pixel - span.low] = source - origin
+        centre += step
+    table[pixels : 2 * pixels] = 0xFFFF
+    return Taps(table, pixels, 1, True)
+
+
 @routine
 def _taps(span: Span, interpolation: int, table: Any, shares: Floats) -> Taps:
-    """Every pixel gets as many weights, so that the loops over them are predictable."""
-    origin, extent = footprint(span, interpolation)
-    scale, support, pixels = (
-        span.size / span.scaled,
-        _support(span, interpolation),
-        span.high - span.low,
-    )
+    """Every pixel gets as many weights, so that the loops over them are predictable.
+
+    Distances and totals are exact, so that a flip gives the same bits before and after a resize.
+    """
     if interpolation == NEAREST:
-        centre = scale * 0.5
-        for pixel in range(-span.low, pixels):  # Pillow adds up its steps, and that settles ties.
-            table[max(pixel, 0)], centre = int(centre) - origin, centre + scale
-        table[pixels : 2 * pixels] = 0xFFFF
-        return Taps(table, pixels, 1, True)
-    count, sharpness = min(math.ceil(2 * support), extent), 1.0 / _widening(span, interpolation)
+        return _nearest_taps(span, table)
+    (origin, extent), pixels = footprint(span, interpolation), span.high - span.low
+    scale, support = span.size / span.scaled, _support(span, interpolation)
+    count = min(math.ceil(2 * support), extent)
+    sharpness = 1.0 / (span.scaled * _widening(span, interpolation))
     narrow = interpolation != BICUBIC and 2 * support <= NARROW_TAPS
     for pixel in range(pixels):
         first = int((span.low + pixel + 0.5) * scale - support + 0.5) - origin
         table[pixel], shares[pixel] = min(max(first, 0), extent - count), 0.0
     for tap in range(count):
         row = shares[(1 + tap) * pixels :]
+        corner = (origin + tap + 0.5) * span.scaled - (span.low + 0.5) * span.size
         for pixel in range(pixels):
-            distance = origin + table[pixel] + tap + 0.5 - (span.low + pixel + 0.5) * scale
-            row[pixel] = _weight(interpolation, distance * sharpness)
+            # Only 32-bit integers become floats a vector at a time.
+            source, target = np.float64(table[pixel]), np.float64(np.int32(pixel))
+            distance = (corner + source * span.scaled - target * span.size) * sharpness
+            row[pixel] = np.rint(_weight(interpolation, distance) * 2.0**30)
             shares[pixel] += row[pixel]
-    one = 0xFFFF if narrow else 1 << WIDE_BITS
+    for pixel in range(pixels):
+        shares[pixel] = (0xFFFF if narrow else 1 << WIDE_BITS) / shares[pixel]
     for tap in range(count):
         row, weights = shares[(1 + tap) * pixels :], table[(1 + tap) * pixels :]
         for pixel in range(pixels):
-            weights[pixel] = np.rint(row[pixel] / shares[pixel] * one)
+            weights[pixel] = np.rint(row[pixel] * shares[pixel])
     return Taps(table, pixels, count, narrow)
 
 
@@ -141,7 +162,7 @@ def _filtered(data: Bytes, at: int, pitch: int, taps: Taps, pixel: int) -> Vecto
             weight = splat(np.uint16(get(taps.table, (1 + tap) * taps.pixels + pixel)), 32)
             even, odd = even + _high(pairs << 8, weight), odd + _high(pairs & 0xFF00, weight)
         return reinterpret(even >> 8 | odd & 0xFF00, np.uint8)
-    total = splat(np.int32(1 << WIDE_BITS - 1), 64)
+    total = splat(np.int32(1 << (WIDE_BITS - 1)), 64)
     for tap in range(taps.count):
         line = convert(load(data, at + tap * pitch, 64), np.int32)
         total = total + line * get(taps.table, (1 + tap) * taps.pixels + pixel)
@@ -156,13 +177,16 @@ def _high(a: Vector, b: Vector) -> Vector:
 
 @routine
 def resample(
-    data: Bytes, origin: int, layout: Any, down: Span, across: Span, interpolation: int,
-    out: Bytes, work: Bytes, table: Any, shares: Floats,
-) -> None:  # fmt: skip
-    """Resizes the image at `data[origin]` into planes whose rows are whole vectors.
-
-    `out` needs room for 16 rows more.
-    """
+    data: Bytes,
+    origin: int,
+    layout: Any,
+    down: Span,
+    across: Span,
+    interpolation: int,
+    memory: Memory,
+) -> None:
+    """Resizes the image at `data[origin]` into planes whose rows are whole vectors."""
+    out, work, table, shares = memory
     top, (left, length) = footprint(down, interpolation)[0], footprint(across, interpolation)
     across_taps = _taps(across, interpolation, table, shares)
     down_taps = _taps(down, interpolation, table[_table_items(across, interpolation) :], shares)
@@ -178,11 +202,8 @@ def resample(
             for x in range(0, length, 64):
                 prefetch(data, ahead + x)
                 prefetch(data, ahead + x + source_pitch)
-                store(
-                    strip,
-                    line * strip_pitch + x,
-                    _filtered(data, plane + x, source_pitch, down_taps, y),
-                )
+                filtered = _filtered(data, plane + x, source_pitch, down_taps, y)
+                store(strip, line * strip_pitch + x, filtered)
             plane, y = (plane, y + 1) if y + 1 < height else (plane + layout.plane, 0)
         for x in range(0, length, 16):
             store_rows(columns, 64 * x, 64, load_columns(strip, x, strip_pitch))
@@ -190,9 +211,5 @@ def resample(
             store(narrowed, 64 * x, _filtered(columns, 0, 64, across_taps, x))
         for line in range(0, lines, 16):
             for x in range(0, width, 64):
-                store_rows(
-                    out,
-                    (first + line) * pitch + x,
-                    pitch,
-                    load_columns(narrowed, 64 * x + line, 64),
-                )
+                rows = load_columns(narrowed, 64 * x + line, 64)
+                store_rows(out, (first + line) * pitch + x, pitch, rows)

@@ -57,6 +57,7 @@ def from_pixels(
 
 
 def recoded(file: bytes, format: str | None, quality: int | None, max_side: int | None) -> Stored:
+    """The cell of a file's pixels."""
     from batchwell.store.images import pillow
 
     return from_pixels(pillow.decode(file), format, quality, max_side)
@@ -73,6 +74,7 @@ def pixels(data: memoryview, facts: Any) -> NDArray[Any]:
 
 
 def file(data: memoryview, facts: Any) -> bytes:
+    """The file that was written, or a lossless one of the pixels."""
     if facts["kind"] != PLANES:
         return data[: facts["file_bytes"]].tobytes()
     from batchwell.store.images import pillow

@@ -1,7 +1,7 @@
-"""Decodes the wanted part of each image into 8-bit planes, which is the form the loader works in."""
+"""Decodes the wanted part of each image into 8-bit planes, the form that the loader works in."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from batchwell.store.cells import SLACK, Blobs, Bytes, Ints, Records
 from batchwell.store.errors import CorruptDataError, DataError
 from batchwell.store.images import cell
 from batchwell.store.images.cell import INDEXED_JPEG, PLANES
+from batchwell.store.images.jpeg.header import Window
 from batchwell.store.images.jpeg.upright import decode_upright, upright_work_bytes
-from batchwell.store.images.jpeg.window import DECODER, Window, aligned
+from batchwell.store.images.jpeg.window import DECODER, aligned
 from batchwell.store.images.limits import MAX_PIXELS
 from batchwell.store.native.jit import helper, kernel, quick
 from batchwell.store.native.scratch import Scratch
@@ -21,6 +22,13 @@ LAYOUT = np.dtype(
 )
 """The facts of decoded images. Pixel (c, y, x) is at `start + c * plane + y * pitch + x`, though
 only those in the window that was asked for are there."""
+
+Arrays: TypeAlias = tuple[Bytes, Ints, Records]
+
+
+def arrays_of(images: Blobs) -> Arrays:
+    """The fields of `images` as a plain tuple, which a kernel can take."""
+    return images.data, images.starts, images.facts
 
 
 def packed(sizes: Ints, channels: Ints | int) -> tuple[Ints, Records, int]:
@@ -56,14 +64,12 @@ def decode(
     if bare == len(cells):
         return Blobs(cells.data, cells.starts, facts)
     out_bytes, file_bytes, working = _place(cells.facts, windows, starts, facts)
-    out, pending = scratch.take(("decoded", name), out_bytes), np.ones(len(cells), bool)
+    images = Blobs(scratch.take(("decoded", name), out_bytes), starts, facts)
+    pending = np.ones(len(cells), bool)
     if file_bytes:
-        _decode_jpegs(
-            cells.data, cells.starts, cells.facts, windows, out, starts, facts, pending,
-            scratch.take("decoder", 1, DECODER), scratch.take("stream", file_bytes),
-            scratch.take("jpeg", working),
-        )  # fmt: skip
-    images = Blobs(out, starts, facts)
+        decoder = scratch.take("decoder", 1, DECODER)
+        memory = decoder, scratch.take("stream", file_bytes), scratch.take("jpeg", working)
+        _decode_jpegs(arrays_of(cells), windows, arrays_of(images), pending, memory)
     for i in pending.nonzero()[0].tolist():
         try:
             _decode_whole(cells, i, windows[i], images)
@@ -76,14 +82,15 @@ def _decode_whole(cells: Blobs, i: int, window: Ints, images: Blobs) -> None:
     from batchwell.store.images.pillow import to_8_bit
 
     stored, start = cells.facts[i], cells.starts[i]
-    pixels = to_8_bit(cell.pixels(cells.data.data[start : start + stored["size"]], stored))
-    if pixels.shape[:2] != (stored["height"], stored["width"]):
+    data = cells.data.data[start : start + stored["size"]]
+    pixels = np.atleast_3d(to_8_bit(cell.pixels(data, stored)))
+    _, *size, channels, pitch, plane = images.facts[i].item()
+    if list(pixels.shape[:2]) != size or pixels.shape[2] > channels:
         raise DataError(f"The image decodes to shape {pixels.shape}, which its header did not say.")
     (top, height), (left, width) = window.tolist()
-    _, _, _, channels, pitch, plane = images.facts[i].item()
     at = images.starts[i] + top * pitch + left
     target = np.ndarray((channels, height, width), np.uint8, images.data, at, (plane, pitch, 1))
-    target[...] = np.atleast_3d(pixels[top : top + height, left : left + width]).transpose(2, 0, 1)
+    target[...] = pixels[top : top + height, left : left + width].transpose(2, 0, 1)
 
 
 @helper
@@ -142,9 +149,11 @@ def _place(stored: Records, windows: Ints, starts: Ints, facts: Records) -> tupl
 
 @kernel
 def _decode_jpegs(
-    data: Bytes, cell_starts: Ints, stored: Records, windows: Ints, out: Bytes, starts: Ints,
-    facts: Records, pending: Any, decoders: Any, stream: Bytes, work: Bytes,
-) -> None:  # fmt: skip
+    cells: Arrays, windows: Ints, images: Arrays, pending: Any, memory: tuple[Records, Bytes, Bytes]
+) -> None:
+    """Decodes the indexed JPEGs, and clears `pending` for each that needs no full decode."""
+    (data, cell_starts, stored), (out, starts, facts) = cells, images
+    decoders, stream, work = memory
     for i in range(len(stored)):
         if stored[i].kind == INDEXED_JPEG:
             window = _window(windows, i)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchwell.store.cells import Bytes
-from batchwell.store.images.jpeg.header import MAX_WIDTH, channel_of
+from batchwell.store.images.jpeg.header import MAX_WIDTH, Window, channel_of
 from batchwell.store.images.jpeg.huffman import TABLE_SIZE, next_symbol, peek
 from batchwell.store.images.jpeg.index import MAX_STRIDE, POINT_WORDS
 from batchwell.store.native.jit import helper, routine
@@ -21,11 +21,12 @@ ROWS = np.dtype(
     [
         ("coefficients", "i2", LANES * LANE_SIZE),  # In zigzag order.
         ("table_at", "u2", LANE_SIZE),  # Where the Huffman table starts, for each place in a lane.
+        # By lane: the MCU that it starts at, its next bit, and the coefficients done and due.
         ("first_mcu", "i8", LANES),
         ("position", "i8", LANES),
         ("filled", "i8", LANES),
         ("stop", "i8", LANES),
-        ("predictors", "i8", 8),
+        ("predictors", "i8", 8),  # Three, and room to the end of a cache line.
     ]
 )
 
@@ -41,43 +42,47 @@ def lay_out_tables(header: Any, rows: Any, mcus: int) -> None:
 
 
 @routine
-def decode_rows(
-    stream: Bytes, size: int, header: Any, index: Any, decoder: Any,
-    top: int, count: int, left: int, right: int,
-) -> bool:  # fmt: skip
-    """Decodes MCU columns `left` to `right` of `count` rows from `top`, one row to a lane.
+def decode_rows(stream: Bytes, size: int, index: Any, decoder: Any, mcus: Window) -> bool:
+    """Decodes a window of MCUs, one row to a lane. False on bad data.
 
-    A lane starts at the seek point before `left`, which `first_mcu` notes. False on bad data.
+    A lane starts at the seek point before the window, which `first_mcu` notes.
     """
-    rows, stride, mcu_size = decoder.rows, np.int64(index[0]), 64 * header.blocks
-    interval = header.restart_mcus or header.rows * header.columns
+    header, rows = decoder.header, decoder.rows
+    mcu_size, interval = 64 * header.blocks, header.interval
     rows.filled[:] = rows.stop[:] = rows.position[:] = 0
-    for lane in range(count):
-        point = ((top + lane) * header.columns + left) // stride
-        rows.first_mcu[lane] = point * stride
-        if point:
-            at = 1 + (point - 1) * POINT_WORDS
-            rows.position[lane] = index[at] | index[at + 1] << 16
-        for at in range(0, ((top + lane) * header.columns + right - point * stride) * mcu_size, 64):
+    for lane in range(mcus.height):
+        start = (mcus.top + lane) * header.columns + mcus.left
+        _seek(index, rows, lane, start)
+        for at in range(0, (start + mcus.width - rows.first_mcu[lane]) * mcu_size, 64):
             store(rows.coefficients, lane * LANE_SIZE + at, splat(np.int16(0), 64))
-    while True:
+    while True:  # Each turn takes every lane to its next restart, or to the end of its row.
         unfinished = False
-        for lane in range(count):
+        for lane in range(mcus.height):
             first = rows.first_mcu[lane]
+            end = (mcus.top + lane) * header.columns + mcus.left + mcus.width
             restart = ((first + rows.filled[lane] // mcu_size) // interval + 1) * interval
-            rows.stop[lane] = (
-                min(restart, (top + lane) * header.columns + right) - first
-            ) * mcu_size
+            rows.stop[lane] = (min(restart, end) - first) * mcu_size
             unfinished |= rows.filled[lane] < rows.stop[lane]
         if not unfinished:
             break
         if not _decode_to_stops(stream, 8 * size, decoder):
             return False
-        for lane in range(count):  # An interval starts on a whole byte.
-            rows.position[lane] = rows.position[lane] + 7 & ~7
-    for lane in range(count):
-        _predict(header, index, rows, lane, interval)
+        for lane in range(mcus.height):  # An interval starts on a whole byte.
+            rows.position[lane] = (rows.position[lane] + 7) & ~7
+    for lane in range(mcus.height):
+        _predict(header, index, rows, lane)
     return not decoder.codes.invalid
+
+
+@helper
+def _seek(index: Any, rows: Any, lane: int, mcu: int) -> None:
+    """Puts a lane at the last seek point up to `mcu`. Point 0 is all zeros, and is not stored."""
+    stride = np.int64(index[0])
+    point = mcu // stride
+    rows.first_mcu[lane] = point * stride
+    if point:
+        at = 1 + (point - 1) * POINT_WORDS
+        rows.position[lane] = index[at] | index[at + 1] << 16
 
 
 @routine
@@ -105,24 +110,23 @@ def _decode_symbol(
 ) -> tuple[int, int]:
     if rarely(at >= rows.stop[lane]):
         return position, at
-    used, zeros, value = next_symbol(
-        codes, np.int64(get(rows.table_at, at)), peek(stream, position)
-    )
-    at = min(at + zeros, at | 63)
+    table_at: Any = np.int64(get(rows.table_at, at))
+    used, zeros, value = next_symbol(codes, table_at, peek(stream, position))
+    at = min(at + zeros, at | 63)  # As in libjpeg, a run that is too long ends with its block.
     store(rows.coefficients, lane * LANE_SIZE + at, value)
     return position + used, at + 1
 
 
 @helper
-def _predict(header: Any, index: Any, rows: Any, lane: int, interval: int) -> None:
+def _predict(header: Any, index: Any, rows: Any, lane: int) -> None:
     """Turns a lane's DC differences into values."""
     mcu, mcu_size, predictors = rows.first_mcu[lane], 64 * header.blocks, rows.predictors
     for channel in range(3):
         predictors[channel] = index[mcu // index[0] * POINT_WORDS - 2 + channel] if mcu else 0
-    until_restart = -mcu % interval
+    until_restart = -mcu % header.interval
     for start in range(lane * LANE_SIZE, lane * LANE_SIZE + rows.filled[lane], mcu_size):
         if until_restart == 0:
-            predictors[:], until_restart = 0, interval
+            predictors[:], until_restart = 0, header.interval
         until_restart -= 1
         for block in range(header.blocks):
             channel = channel_of(header, block)

@@ -1,6 +1,6 @@
 """Reads a JPEG's segments, up to its scan. Every length is checked before it is trusted."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,12 @@ AC = 4
 HEADER = np.dtype(
     [
         *((name, "i8") for name in ("height", "width", "channels", "scan_at", "has_metadata")),
-        ("restart_mcus", "i8"),  # 0 without restart markers.
+        ("interval", "i8"),  # MCUs between restart markers. Without any, all of them.
         ("across", "i8"),  # Luma blocks across and down an MCU. Chroma has one block each.
         ("down", "i8"),
         ("columns", "i8"),  # MCUs across and down the image.
         ("rows", "i8"),
+        ("mcus", "i8"),
         ("blocks", "i8"),  # In an MCU.
         ("quant_at", "i8", 4),  # Where each table's class byte is, or 0.
         ("huffman_at", "i8", 8),
@@ -33,10 +34,22 @@ HEADER = np.dtype(
 SOF0, SOF1, DHT, RST0, EOI, SOS, DQT, DRI = 0xC0, 0xC1, 0xC4, 0xD0, 0xD9, 0xDA, 0xDB, 0xDD
 APP0, APP14, COM = 0xE0, 0xEE, 0xFE
 JFIF, ADOBE = int.from_bytes(b"JFIF\0"), int.from_bytes(b"Adobe")
+NOT_A_TABLE = 0xEC
+"""The bits that are clear in a class byte, whose halves are a class, 0 or 1, and a slot, 0 to 3."""
+
+
+class Window(NamedTuple):
+    """A rectangle of pixels, or of MCUs."""
+
+    top: int
+    left: int
+    height: int
+    width: int
 
 
 @helper
 def number(file: Bytes, at: int, size: int) -> int:
+    """A big-endian number of `size` bytes."""
     value = 0
     for byte in file[at : at + size]:
         value = value << 8 | byte
@@ -52,7 +65,7 @@ def channel_of(header: Any, block: int) -> int:
 @routine
 def parse(file: Bytes, header: Any) -> bool:
     """Fills `header`. False for anything but 8-bit gray or YCbCr, sequential, in one scan."""
-    header.has_metadata = header.restart_mcus = 0
+    header.has_metadata = header.interval = 0
     header.quant_at[:] = header.huffman_at[:] = 0
     at, frame_at, jfif, transform = 2, 0, False, -1
     while at + 4 <= len(file) and file[at] == 0xFF:
@@ -61,16 +74,12 @@ def parse(file: Bytes, header: Any) -> bool:
         if size < 0 or at > len(file):
             return False
         if marker == SOS:
-            header.scan_at = at
             if frame_at == 0 or not _scan(file[body:at], file[frame_at:], header):
                 return False
+            header.scan_at, header.interval = at, header.interval or header.mcus
             # Without either marker, libjpeg guesses the colour space from the channels' ids.
-            return (
-                header.channels == 1
-                or jfif
-                or transform == 1
-                or (transform < 0 and file[body + 1] < 2)
-            )
+            is_ycbcr = jfif or transform == 1 or (transform < 0 and file[body + 1] < 2)
+            return bool(header.channels == 1 or is_ycbcr)
         if marker in (SOF0, SOF1):
             fine, frame_at = frame_at == 0 and _frame(file[body:at], header), body
         elif marker == DQT:
@@ -78,7 +87,7 @@ def parse(file: Bytes, header: Any) -> bool:
         elif marker == DHT:
             fine = _huffman_tables(file, body, at, header)
         elif marker == DRI and size == 2:
-            header.restart_mcus = number(file, body, 2)
+            header.interval = number(file, body, 2)
         elif marker == APP0 and size >= 14 and number(file, body, 5) == JFIF:
             jfif = True
         elif APP0 <= marker < APP0 + 16:
@@ -94,13 +103,11 @@ def parse(file: Bytes, header: Any) -> bool:
 
 @helper
 def _frame(frame: Bytes, header: Any) -> bool:
+    """Precision, height, width, channels, and for each an id, sampling and quantisation table."""
     if len(frame) not in (9, 15) or frame[0] != 8 or len(frame) != 6 + 3 * frame[5]:
         return False
-    header.height, header.width, header.channels = (
-        number(frame, 1, 2),
-        number(frame, 3, 2),
-        frame[5],
-    )
+    header.height, header.width = number(frame, 1, 2), number(frame, 3, 2)
+    header.channels = frame[5]
     across, down = frame[7] >> 4, frame[7] & 15
     if not (1 <= across <= 2 and 1 <= down <= 2):
         return False
@@ -110,20 +117,19 @@ def _frame(frame: Bytes, header: Any) -> bool:
         return False
     header.across, header.down, header.blocks = across, down, across * down + header.channels - 1
     header.columns, header.rows = -(-header.width // (8 * across)), -(-header.height // (8 * down))
+    header.mcus = header.rows * header.columns
     fits = MIN_WIDTH <= header.width <= MAX_WIDTH and 0 < header.height <= MAX_HEIGHT
     return bool(fits and header.height * header.width <= MAX_PIXELS)
 
 
 @helper
 def _scan(scan: Bytes, frame: Bytes, header: Any) -> bool:
+    """Channels, for each an id and its Huffman tables, then the range of coefficients."""
     if len(scan) != 4 + 2 * header.channels or scan[0] != header.channels:
         return False
     for channel in range(header.channels):
-        quant, dc, ac = (
-            frame[8 + 3 * channel],
-            scan[2 + 2 * channel] >> 4,
-            scan[2 + 2 * channel] & 15,
-        )
+        quant, tables = frame[8 + 3 * channel], scan[2 + 2 * channel]
+        dc, ac = tables >> 4, tables & 15
         if scan[1 + 2 * channel] != frame[6 + 3 * channel] or max(quant, dc, ac) > 3:
             return False
         if min(header.quant_at[quant], header.huffman_at[dc], header.huffman_at[AC + ac]) == 0:
@@ -134,7 +140,8 @@ def _scan(scan: Bytes, frame: Bytes, header: Any) -> bool:
 
 @helper
 def _quant_tables(file: Bytes, at: int, end: int, header: Any) -> bool:
-    while at < end and file[at] & 0xEC == 0:
+    """Each table is a class byte, then 64 steps of one byte, or in class 1 of two."""
+    while at < end and file[at] & NOT_A_TABLE == 0:
         header.quant_at[file[at] & 3] = at
         at += 1 + (64 << (file[at] >> 4))
     return at == end
@@ -142,7 +149,8 @@ def _quant_tables(file: Bytes, at: int, end: int, header: Any) -> bool:
 
 @helper
 def _huffman_tables(file: Bytes, at: int, end: int, header: Any) -> bool:
-    while at + 17 <= end and file[at] & 0xEC == 0:
+    """Each table is a class byte, how many codes have each of 16 lengths, then their symbols."""
+    while at + 17 <= end and file[at] & NOT_A_TABLE == 0:
         is_ac, symbols, free_codes = file[at] >> 4, 0, 1
         header.huffman_at[AC * is_ac + (file[at] & 3)] = at
         for count in file[at + 1 : at + 17]:

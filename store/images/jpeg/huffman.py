@@ -53,27 +53,24 @@ def prepare(file: Bytes, header: Any, codes: Any) -> None:
 
 
 @helper
-def peek(stream: Bytes, position: int) -> Any:
+def peek(stream: Bytes, position: Any) -> Any:
     """At least 57 bits from bit `position` on, at the top of a word."""
     return get_bits(stream, position >> 3) << np.uint64(position & 7)
 
 
 @helper
-def next_symbol(codes: Any, table_at: int, bits: Any) -> tuple[int, int, int]:
+def next_symbol(codes: Any, table_at: int, bits: Any) -> tuple[Any, Any, Any]:
     """For the symbol at the top of `bits`: how many it uses, its zeros, and its value's 16 bits."""
     pattern = np.int64(bits >> np.uint64(64 - LOOKUP_BITS))
     entry = np.int64(get(codes.entries, table_at + pattern))
     if rarely(entry == 0):
         entry = _work_out(codes, table_at // TABLE_SIZE, bits)[0]
-    return (
-        -np.int64(np.int8(entry)),
-        entry >> 8 & 0xFF,
-        np.int64(bits >> np.uint64(entry & 63)) + (entry >> 16),
-    )
+    used, zeros, bias = -np.int64(np.int8(entry)), entry >> 8 & 0xFF, entry >> 16
+    return used, zeros, np.int64(bits >> np.uint64(entry & 63)) + bias  # 63 & -used is 64 - used.
 
 
 @helper
-def _work_out(codes: Any, table: int, bits: Any) -> tuple[int, int]:
+def _work_out(codes: Any, table: int, bits: Any) -> tuple[Any, int]:
     """The entry for the symbol at the top of `bits`, and how many of them decide it.
 
     An entry is `bias << 16 | zeros << 8 | 256 - bits used`. The used bits, as a number, plus the
@@ -86,7 +83,7 @@ def _work_out(codes: Any, table: int, bits: Any) -> tuple[int, int]:
     length = count_before(load(codes.limits, 16 * table, 16), (word >> 16) + 1) + 1
     code = word >> 32 - length
     symbol = np.int64(get(codes.symbols, get(codes.offsets, 16 * table + length - 1) + code))
-    zeros, size = symbol >> 4, symbol & 15
+    zeros, size = int(symbol >> 4), symbol & 15
     if table >= AC and size == 0 and zeros != 15:
         zeros = END_OF_BLOCK
     bias = -(code << size) - (0 if word >> 31 - length & 1 else (1 << size) - 1)

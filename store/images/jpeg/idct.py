@@ -1,6 +1,6 @@
 """The inverse DCT of two blocks side by side, with the rounding of libjpeg's default one."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,15 @@ _from_zigzag = shuffler(_PLACE + [64 * block for _, block, _ in _LANES])
 _transposed = shuffler([_LANES.index(lane[::-1]) for lane in _LANES])
 
 
+class Blocks(NamedTuple):
+    """A row of blocks among coefficients: `across` adjacent ones in every `mcu_size` places."""
+
+    at: int
+    length: int
+    across: int
+    mcu_size: int
+
+
 @routine
 def load_steps(file: Bytes, at: int, steps: Any) -> None:
     """Lays out the quantisation table at `file[at]` as the 128 lanes of a pair."""
@@ -40,10 +49,10 @@ def load_steps(file: Bytes, at: int, steps: Any) -> None:
 
 @routine
 def inverse_row(
-    coefficients: Any, at: int, blocks: int, across: int, mcu_size: int,
-    steps: Any, out: Bytes, to: int, pitch: int,
-) -> bool:  # fmt: skip
-    """Writes a row of `blocks` blocks, of which each MCU has `across`. False if out of range."""
+    coefficients: Any, row: Blocks, steps: Any, out: Bytes, to: int, pitch: int
+) -> bool:
+    """Writes 8 rows of pixels from `out[to]`, in whole pairs of blocks. False if out of range."""
+    at, blocks, across, mcu_size = row
     seen = splat(np.int32(0), 16)
     for block in range(0, blocks, 2):
         first = at + block // across * mcu_size if across == 2 else at + block * mcu_size
@@ -51,7 +60,7 @@ def inverse_row(
         pair = _from_zigzag(join((load(coefficients, first, 64), load(coefficients, second, 64))))
         pair = convert(pair, np.int32) * load(steps, 0, 128)
         half_done = _inverse(pair, 1 << 10) >> 11
-        a, b, c, d, e, f, g, h = split(pair + SAFE | half_done + SAFE, 8)
+        a, b, c, d, e, f, g, h = split((pair + SAFE) | (half_done + SAFE), 8)
         seen = seen | a | b | c | d | e | f | g | h
         half_done = convert(_transposed(convert(half_done, np.int16)), np.int32)
         pixels = _transposed(to_bytes(_inverse(half_done, (128 << 18) + (1 << 17)) >> 18))

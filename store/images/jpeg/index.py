@@ -20,10 +20,11 @@ from batchwell.store.native.simd import rarely
 POINT_WORDS = 5
 """In 16-bit words: the position's low and high halves, and three predictors."""
 INDEX_SHARE = 0.04
-ROW_OVERHEAD_BYTES = 64
+"""How much a file may grow when stored. More seek points would waste less work on each row."""
+ROW_OVERHEAD_BYTES = 64  # What the store adds to a file, apart from its index.
 MAX_STRIDE = 1024
 MAX_FILE_BYTES = 1 << 29  # Bit positions have 32 bits.
-BLOCK_BITS = 64 * 31
+MAX_BLOCK_BITS = 64 * 31
 
 
 class Indexed(NamedTuple):
@@ -37,22 +38,30 @@ class Indexed(NamedTuple):
 
 def build_index(file: bytes) -> Indexed | None:
     """The index of a JPEG whose whole scan is sound. None if it takes a full decode."""
-    padded, headers = np.frombuffer(file + bytes(SLACK), np.uint8), np.empty(1, HEADER)
-    if len(file) >= MAX_FILE_BYTES or not _header(padded[: len(file)], headers):
+    if len(file) >= MAX_FILE_BYTES:
         return None
-    height, width, channels, _, has_metadata, restart_mcus, _, _, columns, rows, *_ = headers[
-        0
-    ].item()
-    mcus = rows * columns
-    affordable = max(int(len(file) * INDEX_SHARE - ROW_OVERHEAD_BYTES) // (2 * POINT_WORDS), 0)
+    # It is writable, as cells are, so that numba compiles the shared functions only once.
+    padded = np.frombuffer(bytearray().join([file, bytes(SLACK)]), np.uint8)
+    headers = np.empty(1, HEADER)
+    if not _header(padded[: len(file)], headers):
+        return None
+    header = dict(zip(HEADER.names or (), headers.item(), strict=True))
+    index = _blank_index(header["mcus"], len(file))
+    ends = np.full(-(-header["mcus"] // header["interval"]), -1)
+    stream = allocate(len(file) + MAX_BLOCK_BITS // 8)
+    if not _walk(padded, len(file), headers, np.empty(1, CODES), stream, ends, index):
+        return None
+    shape = header["height"], header["width"], header["channels"]
+    return Indexed(*shape, bool(header["has_metadata"]), index.tobytes())
+
+
+def _blank_index(mcus: int, file_bytes: int) -> Any:
+    """The least stride that the file can afford, then room for its points."""
+    affordable = max(int(file_bytes * INDEX_SHARE - ROW_OVERHEAD_BYTES) // (2 * POINT_WORDS), 0)
     stride = min(-(-mcus // (affordable + 1)), MAX_STRIDE)
     index = np.empty(1 + (mcus - 1) // stride * POINT_WORDS, "<u2")
     index[0] = stride
-    ends = np.full(-(-mcus // (restart_mcus or mcus)), -1)
-    stream = allocate(len(file) + BLOCK_BITS // 8)
-    if not _walk(padded, len(file), headers, np.empty(1, CODES), stream, ends, index):
-        return None
-    return Indexed(height, width, channels, has_metadata, index.tobytes())
+    return index
 
 
 @quick
@@ -64,15 +73,13 @@ def _header(file: Bytes, headers: Any) -> bool:
 def _walk(
     padded: Bytes, size: int, headers: Any, tables: Any, stream: Bytes, ends: Ints, index: Any
 ) -> bool:
+    """Fills in the index. False unless each interval's codes are valid, and fill it exactly."""
     header, codes = headers[0], tables[0]
     stream_bytes = unstuff(padded, header.scan_at, size, stream, ends)
     if stream_bytes != ends[-1] or stream_bytes < 0:
         return False
     prepare(padded, header, codes)
-    mcus, interval = (
-        header.rows * header.columns,
-        header.restart_mcus or header.rows * header.columns,
-    )
+    mcus, interval = header.mcus, header.interval
     position, point, next_point = 0, 1, np.int64(index[0])
     for first in range(0, mcus, interval):
         luma = blue = red = 0
@@ -92,7 +99,7 @@ def _walk(
                 red += step * (channel == 2)
                 if position > 8 * stream_bytes:
                     return False
-        position = position + 7 & ~7
+        position = (position + 7) & ~7
         if position != 8 * ends[first // interval]:
             return False
     return not codes.invalid
@@ -105,13 +112,10 @@ def _skip_block(stream: Bytes, position: int, codes: Any, dc: int, ac: int) -> t
     position, filled = position + used, 1
     while filled < 64:
         bits, start = peek(stream, position), position
-        for _ in range(5):
+        for _ in range(5):  # One peek serves while it holds the longest code and a sign.
             used, zeros, _ = next_symbol(codes, ac * TABLE_SIZE, bits)
-            position, filled, bits = (
-                position + used,
-                filled + zeros + 1,
-                bits << np.uint64(used & 63),
-            )
+            position, filled = position + used, filled + zeros + 1
+            bits <<= np.uint64(used & 63)
             if filled >= 64 or rarely(position - start > 57 - 17):
                 break
     return position, step

@@ -3,7 +3,8 @@
 from typing import Any
 
 from batchwell.store.cells import Bytes
-from batchwell.store.images.jpeg.window import Window, aligned, decode_window, work_bytes
+from batchwell.store.images.jpeg.header import Window
+from batchwell.store.images.jpeg.window import aligned, decode_window, work_bytes
 from batchwell.store.native.jit import helper, routine
 from batchwell.store.native.simd import load_columns, store, whole_vectors
 
@@ -20,9 +21,8 @@ def upright_work_bytes(window: Window, orientation: int) -> int:
     height, width = window.height, window.width
     if orientation == 1:
         return work_bytes(height, width)
-    return 4 * _plane_bytes(window) + max(
-        work_bytes(height, width + 1), work_bytes(width, height + 1)
-    )
+    either_way = max(work_bytes(height, width + 1), work_bytes(width, height + 1))
+    return 4 * _plane_bytes(window) + either_way
 
 
 @helper
@@ -42,29 +42,26 @@ def decode_upright(
         return False
     pitch, lines, length = whole_vectors(wider.width), stored.height, stored.width
     for channel in range(facts.channels if room else 0):
-        at, into = (
-            room + channel * lines * pitch + stored.left % 2,
-            out[channel * height * whole_vectors(width) :],
-        )
+        plane = (room + channel * lines * pitch + stored.left % 2, pitch, lines, length)
+        into = out[channel * height * whole_vectors(width) :]
         if swap:
-            _transpose(work, at, pitch, lines, length, mirror_x, mirror_y, into)
-        else:
-            _transpose(work, at, pitch, lines, length, mirror_y, mirror_x, work)
-            _transpose(work, 0, whole_vectors(lines), length, lines, False, False, into)
+            _transpose(work, plane, mirror_x, mirror_y, into)
+        else:  # Twice, which needs no code of its own.
+            _transpose(work, plane, mirror_y, mirror_x, work)
+            _transpose(work, (0, whole_vectors(lines), length, lines), False, False, into)
     return True
 
 
 @routine
 def _transpose(
-    data: Bytes, at: int, pitch: int, height: int, width: int,
-    mirror_y: bool, mirror_x: bool, out: Bytes,
-) -> None:  # fmt: skip
-    """Mirrors the plane at `data[at]` and transposes it, into rows of `whole_vectors(height)`."""
+    data: Bytes, plane: tuple[int, int, int, int], mirror_y: bool, mirror_x: bool, out: Bytes
+) -> None:
+    """Mirrors a plane of `data` and transposes it, into rows of whole vectors."""
+    at, pitch, height, width = plane
     at, pitch = (at + (height - 1) * pitch, -pitch) if mirror_y else (at, pitch)
     for y in range(0, height, 64):
         for left in range(0, width, 16):
             for x, column in enumerate(load_columns(data, at + y * pitch + left, pitch), left):
                 if x < width:
-                    store(
-                        out, (width - 1 - x if mirror_x else x) * whole_vectors(height) + y, column
-                    )
+                    row = width - 1 - x if mirror_x else x
+                    store(out, row * whole_vectors(height) + y, column)

@@ -4,26 +4,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchwell.store.cells import SLACK, Bytes
+from batchwell.store.cells import Bytes
 from batchwell.store.images.jpeg.colour import convert_row, upsample_row
 from batchwell.store.images.jpeg.entropy import LANE_SIZE, LANES, ROWS, decode_rows, lay_out_tables
-from batchwell.store.images.jpeg.header import HEADER, parse
+from batchwell.store.images.jpeg.header import HEADER, Window, parse
 from batchwell.store.images.jpeg.huffman import CODES, prepare, unstuff
-from batchwell.store.images.jpeg.idct import inverse_row, load_steps
+from batchwell.store.images.jpeg.idct import Blocks, inverse_row, load_steps
 from batchwell.store.images.jpeg.index import MAX_STRIDE, POINT_WORDS
 from batchwell.store.native.jit import helper, routine
 from batchwell.store.native.simd import load, store, whole_vectors
 
 DECODER = np.dtype(
-    [("rows", ROWS), ("codes", CODES), ("steps", "i4", (3, 128)), ("header", HEADER)]
+    [("rows", ROWS), ("steps", "i4", (3, 128)), ("codes", CODES), ("header", HEADER)]
 )
+"""All that one thread needs, in an order that starts each table on a cache line."""
 
 
-class Window(NamedTuple):
-    top: int
-    left: int
-    height: int
-    width: int
+class _Planes(NamedTuple):
+    """Working memory: a free row, three planes of YCbCr, and two rows for upsampled chroma.
+
+    The free row is there because upsampling looks one value to the left.
+    """
+
+    work: Bytes
+    pitch: int
+    plane: int
 
 
 @helper
@@ -50,90 +55,89 @@ def decode_window(
 ) -> bool:
     """Writes the window's planes to `out`, in rows of `whole_vectors(width)`. It is `aligned`.
 
-    `cell` is the file, its index and slack. False if it takes a full decode after all.
+    `cell` is the file, its index and slack, and `stream` has room for the file and slack.
+    False if it takes a full decode after all.
     """
-    header, (top, left, height, width) = decoder.header, window
-    file_bytes, cell_bytes, channels = (
-        np.int64(facts.file_bytes),
-        np.int64(facts.size),
-        facts.channels,
-    )
-    if not parse(cell[:file_bytes], header) or header.channels != channels:
-        return False
-    index = cell[file_bytes : cell_bytes - (cell_bytes - file_bytes) % 2].view(np.uint16)
-    if not (
-        len(index) > 0
-        and 0 < index[0] <= MAX_STRIDE
-        and len(index) == 1 + (header.rows * header.columns - 1) // np.int64(index[0]) * POINT_WORDS
-        and 0 <= top < top + height <= header.height
-        and 0 <= left < left + width <= header.width
-        and file_bytes + SLACK <= len(stream)
-    ):
+    header = decoder.header
+    file_bytes: Any = np.int64(facts.file_bytes)
+    index_bytes = (facts.size - file_bytes) & ~1
+    index = cell[file_bytes : file_bytes + index_bytes].view(np.uint16)
+    if not (parse(cell[:file_bytes], header) and _agree(header, facts, index, window)):
         return False
     size = unstuff(cell, header.scan_at, file_bytes, stream, decoder.rows.stop[:0])
     prepare(cell, header, decoder.codes)
-    for channel in range(channels):
+    for channel in range(header.channels):
         load_steps(cell, header.quant_at[header.quant_of[channel]], decoder.steps[channel])
-    rows = _mcus(top, height, header.down, header.height)
-    columns = _mcus(left, width, header.across, header.width)
-    pitch = _pitch(width)
-    plane = (height + 32) * pitch
-    # The first row of `work` stays free, since upsampling looks one value to the left.
-    if not _decode_planes(stream, size, index, decoder, rows, columns, work[pitch:], pitch, plane):
+    top, height = _mcus(window.top, window.height, header.down, header.height)
+    left, width = _mcus(window.left, window.width, header.across, header.width)
+    mcus, pitch = Window(top, left, height, width), _pitch(window.width)
+    planes = _Planes(work, pitch, (window.height + 32) * pitch)
+    if not _decode_planes(stream, size, index, decoder, mcus, planes):
         return False
-    origin = (8 * rows[0], 8 * columns[0])
-    _to_rgb(header, work, pitch, plane, origin, window, out)
+    _to_rgb(header, planes, mcus, window, out)
     return True
 
 
 @helper
+def _agree(header: Any, facts: Any, index: Any, window: Window) -> bool:
+    """Whether the facts, which sized the buffers, and the index fit the file's own header."""
+    height, width = header.height, header.width
+    upright = (width, height) if facts.orientation > 4 else (height, width)
+    return bool(
+        (facts.height, facts.width) == upright
+        and facts.channels == header.channels
+        and len(index) > 0
+        and 0 < index[0] <= MAX_STRIDE
+        and len(index) == 1 + (header.mcus - 1) // np.int64(index[0]) * POINT_WORDS
+        and 0 <= window.top < window.top + window.height <= height
+        and 0 <= window.left < window.left + window.width <= width
+    )
+
+
+@helper
 def _mcus(start: int, length: int, blocks: int, side: int) -> tuple[int, int]:
-    """The MCUs along one axis that a window needs. Upsampling reaches one pixel further."""
-    reach = blocks - 1
-    first, last = max(start - reach, 0), min(start + length + reach, side) - 1
-    return first // (8 * blocks), last // (8 * blocks) + 1
+    """Along one axis, the first MCU needed and how many. Upsampling reaches one pixel further."""
+    reach, mcu_side = blocks - 1, 8 * blocks
+    first = max(start - reach, 0) // mcu_side
+    last = (min(start + length + reach, side) - 1) // mcu_side
+    return first, last + 1 - first
 
 
 @helper
 def _decode_planes(
-    stream: Bytes, size: int, index: Any, decoder: Any, rows: tuple[int, int],
-    columns: tuple[int, int], planes: Bytes, pitch: int, plane: int,
-) -> bool:  # fmt: skip
-    header, lanes, (left, right) = decoder.header, decoder.rows, columns
+    stream: Bytes, size: int, index: Any, decoder: Any, mcus: Window, planes: _Planes
+) -> bool:
+    """Decodes whole MCUs, each channel at its own resolution."""
+    header, lanes, (work, pitch, plane) = decoder.header, decoder.rows, planes
     mcu_size, luma_blocks = 64 * header.blocks, header.across * header.down
-    lay_out_tables(header, lanes, index[0] + right - left)
-    for top in range(rows[0], rows[1], LANES):
-        count = min(LANES, rows[1] - top)
-        if not decode_rows(stream, size, header, index, decoder, top, count, left, right):
+    lay_out_tables(header, lanes, index[0] + mcus.width)
+    for row in range(0, mcus.height, LANES):
+        band = Window(mcus.top + row, mcus.left, min(LANES, mcus.height - row), mcus.width)
+        if not decode_rows(stream, size, index, decoder, band):
             return False
-        for lane in range(count):
-            skipped = (top + lane) * header.columns + left - lanes.first_mcu[lane]
+        for lane in range(band.height):
+            skipped = (band.top + lane) * header.columns + band.left - lanes.first_mcu[lane]
             at = lane * LANE_SIZE + skipped * mcu_size
             for channel in range(header.channels):
                 across, down = (header.across, header.down) if channel == 0 else (1, 1)
                 for y in range(down):
                     block = y * across if channel == 0 else luma_blocks + channel - 1
-                    to = channel * plane + 8 * ((top + lane - rows[0]) * down + y) * pitch
-                    if not inverse_row(
-                        lanes.coefficients, at + 64 * block, (right - left) * across, across,
-                        mcu_size, decoder.steps[channel], planes, to, pitch,
-                    ):  # fmt: skip
+                    blocks = Blocks(at + 64 * block, mcus.width * across, across, mcu_size)
+                    to = pitch + channel * plane + 8 * ((row + lane) * down + y) * pitch
+                    steps = decoder.steps[channel]
+                    if not inverse_row(lanes.coefficients, blocks, steps, work, to, pitch):
                         return False
     return True
 
 
 @helper
-def _to_rgb(
-    header: Any, work: Bytes, pitch: int, plane: int, origin: tuple[int, int],
-    window: Window, out: Bytes,
-) -> None:  # fmt: skip
-    """`origin` is where the planes in `work` start, in chroma samples."""
-    top, left, height, width = window
+def _to_rgb(header: Any, planes: _Planes, mcus: Window, window: Window, out: Bytes) -> None:
+    (work, pitch, plane), (top, left, height, width) = planes, window
     across, down, out_pitch = header.across, header.down, whole_vectors(width)
     last_row, last_column = (header.height - 1) // down, (header.width - 1) // across
-    # Where sample (0, 0) of each plane would be.
-    luma = pitch - origin[0] * down * pitch - origin[1] * across
-    blue = pitch + plane - origin[0] * pitch - origin[1]
+    # Where the image's sample (0, 0) would be, in the first two planes.
+    luma = pitch - 8 * (mcus.top * down * pitch + mcus.left * across)
+    blue = pitch + plane - 8 * (mcus.top * pitch + mcus.left)
     spare = pitch + 3 * plane
     for y in range(top, top + height):
         at, to = luma + y * pitch + left, (y - top) * out_pitch
@@ -143,7 +147,7 @@ def _to_rgb(
             continue
         chroma, apart = blue + y * pitch + left, plane
         if across * down > 1:
-            near = y >> down - 1
+            near = y >> (down - 1)
             far = min(max(near + (down - 1) * (y % 2 * 2 - 1), 0), last_row)
             for channel in range(2):
                 rows = (blue + channel * plane + near * pitch, blue + channel * plane + far * pitch)
@@ -152,7 +156,7 @@ def _to_rgb(
                         work[row - 1] = work[row]
                     if left + width == header.width:
                         work[row + last_column + 1] = work[row + last_column]
-                x = left >> across - 1
+                x = left >> (across - 1)
                 upsample_row(
                     work, rows[0] + x, rows[1] + x, spare + channel * pitch, width, across, down, y
                 )
