@@ -121,14 +121,15 @@ class _Arrays(Delivery):
         if self.sharding is None:
             return jax.device_put(array)  # Uncommitted, so that `jit` may move it.
         try:
-            return jax.make_array_from_process_local_data(self.sharding, array)
+            return jax.make_array_from_process_local_data(self.sharding, array)  # type: ignore[no-untyped-call]
         except ValueError as error:
             raise OptionError(f"sharding does not fit column {name!r}: {error}") from error
 
 
 def _put_value(name: str, value: Any) -> Any:
     """A ragged column has no first axis to spread, so its arrays go to one device."""
-    return jax.device_put(_narrowed(name, value)) if isinstance(value, np.ndarray) else value
+    is_number = isinstance(value, np.ndarray | np.number | np.bool_)
+    return jax.device_put(_narrowed(name, np.asarray(value))) if is_number else value
 
 
 def _narrowed(name: str, array: NDArray[Any]) -> NDArray[Any]:
@@ -143,7 +144,15 @@ def _narrowed(name: str, array: NDArray[Any]) -> NDArray[Any]:
         ) from None
 
 
-@jax.jit
 def _normalize(images: jax.Array, scaling: jax.Array) -> jax.Array:
+    if images.is_fully_addressable:
+        return _scale(images, scaling)  # type: ignore[no-any-return]
+    # Piece by piece, since one process may peek at a batch while the others run nothing.
+    pieces = [_scale(shard.data, scaling) for shard in images.addressable_shards]
+    return jax.make_array_from_single_device_arrays(images.shape, images.sharding, pieces)
+
+
+@jax.jit
+def _scale(images: jax.Array, scaling: jax.Array) -> jax.Array:
     # As constants, XLA could fold these two into a multiply-add, which rounds differently.
     return (images.astype(np.float32) - scaling[0]) * scaling[1]
