@@ -47,10 +47,11 @@ def test_damaged_input_stays_inside_the_buffers():
 
 @pytest.fixture
 def probe(tmp_path):
-    """A package whose kernel takes a constant from two imports away."""
+    """A package whose kernel takes a constant from two imports away, through a cycle."""
     package = tmp_path / "batchwell_probe"
     package.mkdir()
-    files = {"__init__": "", "kernel": KERNEL, "middle": MIDDLE, "constants": "VALUE = 1"}
+    front_door = "from batchwell_probe import kernel"
+    files = {"__init__": front_door, "kernel": KERNEL, "middle": MIDDLE, "constants": "VALUE = 1"}
     for name, source in files.items():
         (package / f"{name}.py").write_text(source)
     return package
