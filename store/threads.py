@@ -52,13 +52,13 @@ def map_in_order(function: Callable[[T], R], items: Iterable[T]) -> Generator[R,
 
 
 class ProcessLock:
-    """A lock that a forked child finds open, even if a thread of its parent held it."""
+    """A reentrant lock that a forked child finds open, even if a thread of its parent held it."""
 
     def __init__(self) -> None:
-        self._locks: dict[int, threading.Lock] = {}
+        self._locks: dict[int, threading.RLock] = {}
 
     def __enter__(self) -> None:
-        self._locks.setdefault(os.getpid(), threading.Lock()).acquire()
+        self._locks.setdefault(os.getpid(), threading.RLock()).acquire()
 
     def __exit__(self, *_: object) -> None:
         self._locks[os.getpid()].release()

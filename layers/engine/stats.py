@@ -43,7 +43,8 @@ class Stats:
         stages = ", ".join(f"{stage} {seconds:.2f} s" for stage, seconds in self.stage_s.items())
         return (
             f"{self.rows_per_s:,.0f} rows/s, waited {self.waited_s:.2f} s "
-            f"({self.waited_share:.1%}), {len(self.skipped)} skipped; {self.threads} threads: {stages}"
+            f"({self.waited_share:.1%}), {len(self.skipped)} skipped; "
+            f"{self.threads} threads: {stages}"
         )
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from batchwell.store.errors import CorruptDataError, MissingExtraError, NotFoundError, StorageError
 from batchwell.store.threads import ProcessLock
@@ -23,8 +23,13 @@ class Lmdb:
         import lmdb
 
         self._file, self._error = file, lmdb.Error
+        inode = file.stat().st_dev, file.stat().st_ino
+        # The last reader of this file may be gone, while its thread has yet to close it.
+        _close(inode, _environments.get(inode))
         with _reading(file, self._error):
             self._env = lmdb.open(str(file), subdir=False, readonly=True, lock=False)
+            _environments[inode] = self._env
+            finalize(self, _close, inode, self._env).atexit = False
             needed = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
         if (size := file.stat().st_size) < needed:  # To touch the missing pages is a SIGBUS.
             self._env.close()
@@ -80,6 +85,7 @@ class LevelDb:
 KeyValues: TypeAlias = Lmdb | LevelDb
 
 _open: WeakValueDictionary[tuple[Any, ...], KeyValues] = WeakValueDictionary()
+_environments: dict[tuple[int, int], Any] = {}
 _lock = ProcessLock()
 # A child never lets go of what its parent opened: closing a LevelDB waits for the parent's thread.
 _inherited: list[KeyValues] = []
@@ -109,6 +115,12 @@ def open_database(path: Path) -> KeyValues:
         if (database := _open.get(key)) is None:
             database = _open[key] = reader(file)
         return database
+
+
+def _close(inode: tuple[int, int], environment: Any) -> None:
+    with _lock:
+        if environment is not None and _environments.get(inode) is environment:
+            _environments.pop(inode).close()
 
 
 @contextmanager

@@ -21,12 +21,6 @@ LIST = {"source": "list.txt", "root_folder": "images", "new_height": 36, "new_wi
 RAW = {"source": "raw_lmdb"}
 
 
-@pytest.fixture(autouse=True)
-def databases(files):
-    """Held open, or a dropped feed's thread could be closing one just as the next feed opens it."""
-    return [bw.source(name) for name in ("raw_lmdb", "gray_lmdb")]
-
-
 def take(feed):
     tops = []
 

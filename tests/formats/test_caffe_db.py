@@ -227,3 +227,8 @@ def test_a_filter_does_not_hold_the_images_that_it_passes(tmp_path):
     tracemalloc.stop()
     assert len(found) == 100
     assert peak < 10 * planes.size
+
+
+def test_one_thread_can_open_a_database_while_another_lets_go_of_it(database):
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(lambda _: len(bw.source(database)), range(400))) == {12}
