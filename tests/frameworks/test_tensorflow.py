@@ -95,6 +95,16 @@ def test_fit_resumes_in_the_middle_of_an_epoch(ds, prefetch):
     assert rest == [whole[1][16:], *whole[2:]]
 
 
+def test_fit_under_a_strategy_resumes_from_a_callback(ds):
+    loader, reference = numbered(ds), numbered(ds)
+    state = reference.state_dict(steps=2)
+    with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
+        model = Recorder()
+    resume = keras.callbacks.LambdaCallback(on_train_begin=lambda _: loader.load_state_dict(state))
+    found = model.epochs_of(batches(loader, output=XY), resume, epochs=3)
+    assert found == [ids(reference)[16:], ids(reference), ids(reference)]
+
+
 def test_fit_takes_steps_per_epoch_from_a_repeated_dataset(ds):
     reference, dataset = numbered(ds), batches(numbered(ds), output=XY).repeat()
     found = Recorder().epochs_of(dataset, epochs=3, steps_per_epoch=4)
