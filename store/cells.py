@@ -1,8 +1,8 @@
 """Cells: some rows of one column, in the form in which they are stored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,3 +59,7 @@ class Blobs:
 
 Cells: TypeAlias = NDArray[Any] | Blobs
 """Values of a fixed size are one array, with the row as its first axis."""
+
+T = TypeVar("T")
+Convert: TypeAlias = Callable[[memoryview, Any], T]
+"""Makes something of one value's bytes and facts."""

@@ -1,13 +1,13 @@
 """One version of a stored dataset."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from batchwell.store.cells import Cells, Ints, Records, starts_of
+from batchwell.store.cells import Cells, Convert, Ints, Records, starts_of
 from batchwell.store.columns.base import Values
 from batchwell.store.errors import CorruptDataError, NotFoundError, StorageError, whole
 from batchwell.store.format import log
@@ -62,6 +62,11 @@ class Snapshot(Source):
 
     def cells(self, column: str, rows: Ints) -> Cells:
         return self._ask(column, ColumnReader.read, rows)
+
+    def map_cells(self, column: str, rows: Ints, convert: Convert[T]) -> list[T]:
+        if self.row_bytes(column) <= KEPT_ROW_BYTES:  # They share blocks, or are in memory.
+            return super().map_cells(column, rows, convert)
+        return self._ask(column, partial(ColumnReader.map, convert=convert), rows)
 
     def facts(self, column: str, rows: Ints) -> Records:
         return self._ask(column, ColumnReader.facts, rows)

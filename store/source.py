@@ -1,14 +1,16 @@
 """The one interface behind reading, ingesting and loading."""
 
 from abc import ABC, abstractmethod
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import xxhash
 
-from batchwell.store.cells import Blobs, Cells, Ints, Records
+from batchwell.store.cells import Blobs, Cells, Convert, Ints, Records
 from batchwell.store.columns import Schema
 from batchwell.store.columns.base import Values
+
+T = TypeVar("T")
 
 
 class Source(ABC):
@@ -32,6 +34,11 @@ class Source(ABC):
         """The same values in their stored form, for a reader or a loader to decode."""
         cells: Cells = self.schema[column].encode_for_loading(self.read(column, rows))
         return cells
+
+    def map_cells(self, column: str, rows: Ints, convert: Convert[T]) -> list[T]:
+        """`convert(bytes, facts)` of each of `rows`, in a column of varying size."""
+        cells = cast(Blobs, self.cells(column, rows))
+        return list(map(convert, cells.views(), cells.facts))
 
     def facts(self, column: str, rows: Ints) -> Records:
         """What the cells of a column of varying size note about `rows`, such as an image's size."""
@@ -81,6 +88,9 @@ class Selection(Source):
 
     def cells(self, column: str, rows: Ints) -> Cells:
         return self._source.cells(column, self._rows[rows])
+
+    def map_cells(self, column: str, rows: Ints, convert: Convert[T]) -> list[T]:
+        return self._source.map_cells(column, self._rows[rows], convert)
 
     def facts(self, column: str, rows: Ints) -> Records:
         return self._source.facts(column, self._rows[rows])

@@ -5,12 +5,12 @@ import os
 import reprlib
 from collections.abc import Iterator, Sequence
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeAlias, cast, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from batchwell.store.cells import Blobs, Ints
+from batchwell.store.cells import Ints
 from batchwell.store.columns import Bytes, Image, Schema, column_of
 from batchwell.store.columns.base import Values
 from batchwell.store.errors import DataError, OptionError, RowError, whole
@@ -160,9 +160,7 @@ class Column:
         rows, single = _rows_of(key, len(self))
         if not isinstance(self._type, Image | Bytes):
             raise OptionError(f"Column {self._name!r} holds no files: it is {self._type}.")
-        if not len(rows):
-            return []
-        files = self._type.files(cast(Blobs, self._source.cells(self._name, rows)))
+        files = self._source.map_cells(self._name, rows, self._type.file) if len(rows) else []
         return files[0] if single else files
 
     def pil(self, row: int) -> "PIL.Image.Image":

@@ -71,9 +71,9 @@ class Image(ColumnType[Blobs]):
     def originals(self, cells: Blobs) -> Values:
         return list(map(cell.original, cells.views(), cells.facts))
 
-    def files(self, cells: Blobs) -> list[bytes]:
-        """Each image as a file: the one that was written, or a lossless one of its pixels."""
-        return list(map(cell.file, cells.views(), cells.facts))
+    def file(self, data: memoryview, facts: Any) -> bytes:
+        """One cell as a file: the one that was written, or a lossless one of its pixels."""
+        return cell.file(data, facts)
 
     def _encode(self, values: Values, *, verify: bool) -> Blobs:
         stored = [self._store(value, verify) for value in values]

@@ -4,6 +4,7 @@ import errno
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from batchwell.store.cells import Blobs
 from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, Values, wrong_kind
@@ -50,7 +51,8 @@ class Bytes(ColumnType[Blobs]):
     def decode(self, cells: Blobs) -> list[bytes]:
         return [view.tobytes() for view in cells.views()]
 
-    files = decode
+    def file(self, data: memoryview, facts: Any) -> bytes:
+        return data.tobytes()
 
 
 def file_bytes(value: object, expected: str) -> bytes:

@@ -1,10 +1,10 @@
 """Reads rows of one stored column."""
 
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from batchwell.store.cells import Blobs, Bytes, Cells, Ints, Records, allocate, starts_of
+from batchwell.store.cells import Blobs, Bytes, Cells, Convert, Ints, Records, allocate, starts_of
 from batchwell.store.columns.base import ColumnType
 from batchwell.store.errors import CorruptDataError, StorageError
 from batchwell.store.format.blocks import expand
@@ -12,6 +12,8 @@ from batchwell.store.format.locator import Locator
 from batchwell.store.format.manifest import Run, totals
 from batchwell.store.storage import Storage
 from batchwell.store.storage.base import Ranges
+
+T = TypeVar("T")
 
 
 class ColumnReader:
@@ -33,6 +35,21 @@ class ColumnReader:
         if self._kept is not None:
             return self._kept.take(rows, axis=0)
         return self._read(rows)
+
+    def map(self, rows: Ints, convert: Convert[T]) -> list[T]:
+        """Converts each row as soon as it is read, while its bytes are in the CPU's cache."""
+        blocks, starts, facts = self._locator.locate(rows)
+        places, results = self._locator.places.take(blocks), []
+        # Freeing one buffer of this size tells glibc to keep as much. Otherwise it gives the
+        # results' pages back after every call, and faulting them in again triples the time.
+        allocate(min(places["size"].sum(), 16 << 20))
+        located = zip(blocks, places.tolist(), starts.tolist(), cast(Records, facts), strict=True)
+        for block, (chunk, offset, stored_bytes, size, checksum), start, row in located:
+            stored = self._storage.require(self._locator.pack_of(chunk), offset, stored_bytes)
+            if (data := expand(memoryview(stored), checksum, size)) is None:
+                raise self._locator.damage_in(block)
+            results.append(convert(memoryview(data)[start : start + int(row["size"])], row))
+        return results
 
     def facts(self, rows: Ints) -> Records:
         """The facts of `rows`, in a column of varying size. It reads tables, and no values."""

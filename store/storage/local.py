@@ -23,9 +23,12 @@ class LocalStorage(Storage):
 
     def read(self, name: str, offset: int = 0, size: int | None = None) -> bytes | None:
         try:
-            with open(f"{self.location}/{name}", "rb") as file:  # noqa: PTH123 (a Path costs 3 us)
-                file.seek(offset)
-                return file.read(size)
+            # A file object would add 10 us, which is a third of reading a photograph.
+            file = os.open(f"{self.location}/{name}", os.O_RDONLY)
+            try:
+                return _read(file, offset, os.fstat(file).st_size if size is None else size)
+            finally:
+                os.close(file)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
@@ -88,6 +91,13 @@ class LocalStorage(Storage):
 
     def _failure(self, verb: str, name: str, error: OSError) -> StorageError:
         return StorageError(f"Cannot {verb} {self.root / name}: {error.strerror or error}.")
+
+
+def _read(file: int, offset: int, size: int) -> bytes:
+    data = os.pread(file, size, offset)
+    while len(data) < size and (more := os.pread(file, size - len(data), offset + len(data))):
+        data += more
+    return data
 
 
 def _make_folder(folder: Path) -> None:

@@ -59,13 +59,19 @@ def peek(stream: Bytes, position: Any) -> Any:
 
 
 @helper
+def fields(entry: Any) -> tuple[Any, Any]:
+    """The bits that an entry's symbol uses, and its zeros."""
+    return -np.int64(np.int8(entry)), entry >> 8 & 0xFF
+
+
+@helper
 def next_symbol(codes: Any, table_at: int, bits: Any) -> tuple[Any, Any, Any]:
     """For the symbol at the top of `bits`: how many it uses, its zeros, and its value's 16 bits."""
     pattern = np.int64(bits >> np.uint64(64 - LOOKUP_BITS))
     entry = np.int64(get(codes.entries, table_at + pattern))
     if rarely(entry == 0):
         entry = _work_out(codes, table_at // TABLE_SIZE, bits)[0]
-    used, zeros, bias = -np.int64(np.int8(entry)), entry >> 8 & 0xFF, entry >> 16
+    (used, zeros), bias = fields(entry), entry >> 16
     return used, zeros, np.int64(bits >> np.uint64(entry & 63)) + bias  # 63 & -used is 64 - used.
 
 

@@ -6,16 +6,9 @@ import numpy as np
 
 from batchwell.store.cells import SLACK, Bytes, Ints, allocate
 from batchwell.store.images.jpeg.header import HEADER, channel_of, parse
-from batchwell.store.images.jpeg.huffman import (
-    CODES,
-    TABLE_SIZE,
-    next_symbol,
-    peek,
-    prepare,
-    unstuff,
-)
-from batchwell.store.native.jit import helper, kernel, quick
-from batchwell.store.native.simd import rarely
+from batchwell.store.images.jpeg.huffman import CODES, prepare, unstuff
+from batchwell.store.images.jpeg.skip import SKIP_ITEMS, fill_skips, skip_block
+from batchwell.store.native.jit import kernel, quick
 
 POINT_WORDS = 5
 """In 16-bit words: the position's low and high halves, and three predictors."""
@@ -25,6 +18,7 @@ ROW_OVERHEAD_BYTES = 64  # What the store adds to a file, apart from its index.
 MAX_STRIDE = 1024
 MAX_FILE_BYTES = 1 << 29  # Bit positions have 32 bits.
 MAX_BLOCK_BITS = 64 * 31
+_TABLES = np.dtype([("codes", CODES), ("skips", "u2", SKIP_ITEMS)])
 
 
 class Indexed(NamedTuple):
@@ -49,7 +43,7 @@ def build_index(file: bytes) -> Indexed | None:
     index = _blank_index(header["mcus"], len(file))
     ends = np.full(-(-header["mcus"] // header["interval"]), -1)
     stream = allocate(len(file) + MAX_BLOCK_BITS // 8)
-    if not _walk(padded, len(file), headers, np.empty(1, CODES), stream, ends, index):
+    if not _walk(padded, len(file), headers, np.empty(1, _TABLES), stream, ends, index):
         return None
     shape = header["height"], header["width"], header["channels"]
     return Indexed(*shape, bool(header["has_metadata"]), index.tobytes())
@@ -74,11 +68,12 @@ def _walk(
     padded: Bytes, size: int, headers: Any, tables: Any, stream: Bytes, ends: Ints, index: Any
 ) -> bool:
     """Fills in the index. False unless each interval's codes are valid, and fill it exactly."""
-    header, codes = headers[0], tables[0]
+    header, codes, skips = headers[0], tables[0].codes, tables[0].skips
     stream_bytes = unstuff(padded, header.scan_at, size, stream, ends)
     if stream_bytes != ends[-1] or stream_bytes < 0:
         return False
     prepare(padded, header, codes)
+    fill_skips(header, codes, stream_bytes, skips)
     mcus, interval = header.mcus, header.interval
     position, point, next_point = 0, 1, np.int64(index[0])
     for first in range(0, mcus, interval):
@@ -91,8 +86,8 @@ def _walk(
                 next_point += index[0]
             for block in range(header.blocks):
                 channel = channel_of(header, block)
-                position, step = _skip_block(
-                    stream, position, codes, header.dc_of[channel], header.ac_of[channel]
+                position, step = skip_block(
+                    stream, position, codes, skips, header.dc_of[channel], header.ac_of[channel]
                 )
                 luma += step * (channel == 0)
                 blue += step * (channel == 1)
@@ -103,19 +98,3 @@ def _walk(
         if position != 8 * ends[first // interval]:
             return False
     return not codes.invalid
-
-
-@helper
-def _skip_block(stream: Bytes, position: int, codes: Any, dc: int, ac: int) -> tuple[int, int]:
-    """The position after a block, and how its DC differs from the last one."""
-    used, _, step = next_symbol(codes, dc * TABLE_SIZE, peek(stream, position))
-    position, filled = position + used, 1
-    while filled < 64:
-        bits, start = peek(stream, position), position
-        for _ in range(5):  # One peek serves while it holds the longest code and a sign.
-            used, zeros, _ = next_symbol(codes, ac * TABLE_SIZE, bits)
-            position, filled = position + used, filled + zeros + 1
-            bits <<= np.uint64(used & 63)
-            if filled >= 64 or rarely(position - start > 57 - 17):
-                break
-    return position, step
