@@ -30,7 +30,8 @@ test-gpu:
 # PHOTOS=folder. The peers take 8 GB, so they get an environment of their own.
 bench:
 	test -d $(PEERS) || benchmarks/install $(PEERS)
-	for name in photos storing frameworks; do $(PEERS)/bin/python benchmarks/$$name.py "$(PHOTOS)" || exit; done
+	scripts/install-caffe
+	for name in photos storing frameworks caffe; do $(PEERS)/bin/python benchmarks/$$name.py "$(PHOTOS)" || exit; done
 
 # mypy cannot follow the package-dir mapping, so it reads a tree of links.
 lint: install

@@ -16,6 +16,7 @@ import batchwell as bw
 
 CORES = len(os.sched_getaffinity(0))
 BATCH, SMALL_BATCH = 50, 256
+STEP_S = 0.04
 FRAMEWORKS = ("torch", "jax", "tensorflow")
 
 
@@ -27,6 +28,12 @@ def adapted(framework, feed):
 
 def photos(framework, path, **options):
     return counting(adapted(framework, loader(path, BATCH, **options)))
+
+
+def long_run(framework, path):
+    """Larger batches and no epoch's end, so that the costs of a step and of a pass count less."""
+    feed = iter(adapted(framework, loader(path, 256, last="endless")))
+    return lambda: sum(len(next(feed)["image"]) for _ in range(8))
 
 
 def bare_generator():
@@ -41,19 +48,19 @@ def bare_generator():
     )
 
 
-def waited_share(framework, path):
-    """The share of its time that a loop waits, when each step leaves the CPU idle for 40 ms."""
-    feed, waited_s = adapted(framework, loader(path, BATCH)), 0.0
+def print_wait(title, feed):
+    """How long a loop waits for its batches, when each step leaves the CPU idle for a while."""
     for _ in feed:
         pass
-    time.sleep(0.04)
-    began = asked = time.perf_counter()
+    waits, asked = [], time.perf_counter()
     for _ in range(3):
         for _ in feed:
-            waited_s += time.perf_counter() - asked
-            time.sleep(0.04)
+            waits.append(time.perf_counter() - asked)
+            time.sleep(STEP_S)
             asked = time.perf_counter()
-    return waited_s / (time.perf_counter() - began)
+    wait_s = np.mean(waits)
+    share = wait_s / (wait_s + STEP_S)
+    print(f"  {title} waits {wait_s * 1000:.2f} ms a step, or {share:.2%}  (under 1%)")
 
 
 def small_images():
@@ -149,10 +156,15 @@ def adapters(path):
                 rates[f"{title}: numpy"],
                 "0.9",
             )
-    for framework in FRAMEWORKS:
-        print(
-            f"  {framework} waits {waited_share(framework, path):.2%} of a longer step  (under 1%)"
-        )
+    rates = race(
+        {f"endless, 256: {f}": partial(long_run, f, path) for f in ("tensorflow", "numpy")}
+    )
+    compare("tensorflow / numpy", *rates.values(), "0.9")
+    for framework in ("numpy", *FRAMEWORKS):
+        print_wait(framework, adapted(framework, loader(path, BATCH)))
+    print_wait(
+        "tensorflow with prefetch(1)", adapted("tensorflow", loader(path, BATCH)).prefetch(1)
+    )
 
 
 def small_samples(scratch):

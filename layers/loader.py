@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from time import perf_counter
 from typing import Any, Literal
 
-from batchwell.layers import job
+from batchwell.layers import ranks
 from batchwell.layers.engine.delivery import Batch, Delivery
 from batchwell.layers.engine.jobs import Made
 from batchwell.layers.engine.line import Line, Setup
@@ -65,12 +65,14 @@ class Loader:
         if shuffle not in (True, False):
             raise OptionError(f"shuffle is True or False, not {shuffle!r}.")
         if threads is None:
-            threads = max(usable_cores() // job.local_ranks(), 1)
+            threads = max(usable_cores() // ranks.local_ranks(), 1)
         self.setup = Setup(
             source,
             Recipe(source.schema, columns, transforms, ragged),
             Order(source, whole("seed", seed, 0), bool(shuffle), weights),
-            Schedule(len(source), whole("batch_size", batch_size), *job.resolve_shard(shard), last),
+            Schedule(
+                len(source), whole("batch_size", batch_size), *ranks.resolve_shard(shard), last
+            ),
             on_error == "skip",
             whole("threads", threads, 1, 1024),
             None if queue_size is None else whole("queue_size", queue_size, 1, 1 << 16),
@@ -98,8 +100,8 @@ class Loader:
     def deliver(self, delivery: Delivery) -> Generator[Batch, None, None]:
         """One pass, in the form that an adapter asks for. It begins at its first batch."""
         schedule, meter = self.setup.schedule, self._meter
-        job.refuse_dataloader_worker()
-        job.refuse_other_job(self._shard, (schedule.rank, schedule.ranks))
+        ranks.refuse_dataloader_worker()
+        ranks.refuse_other_job(self._shard, (schedule.rank, schedule.ranks))
         this = self._progress.begin()
         last_batch_at = perf_counter()
         try:

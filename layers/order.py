@@ -32,7 +32,8 @@ class Order:
         A position past the end lies in the epochs that follow.
         """
         rows, keys = np.empty(len(positions), np.int64), np.empty(len(positions), np.uint64)
-        _fill(self.rows, self.seed, self._shuffle, self._cumulative, epoch, positions, rows, keys)
+        kind = self.rows, self.seed, self._shuffle, self._cumulative
+        _fill(*kind, epoch, positions, rows, keys, np.empty_like(keys))
         return rows, keys
 
 
@@ -68,36 +69,39 @@ def _cumulative(source: Source, weights: Any) -> Floats:
 @quick
 def _fill(
     count: int, seed: int, shuffle: bool, cumulative: Floats,
-    epoch: int, positions: Ints, rows: Ints, keys: Keys,
+    epoch: int, positions: Ints, rows: Ints, keys: Keys, order_keys: Keys,
 ) -> None:  # fmt: skip
-    root, bits = derive(np.uint64(seed), 0), 4
-    while 1 << bits < count:
-        bits += 1
+    root, current = derive(np.uint64(seed), 0), -1
+    order_key = sample_key = root
     for i in range(len(positions)):
-        laps, position = divmod(positions[i], count) if positions[i] >= count else (0, positions[i])
-        epoch_key = derive(root, epoch + laps)
-        keys[i], order_key = derive(derive(epoch_key, _SAMPLE), position), derive(epoch_key, _ORDER)
-        if len(cumulative):
-            rows[i] = np.searchsorted(cumulative, uniform(order_key, position), "right")
-        elif shuffle:
-            # Following a permutation of 2**bits until it comes back in range permutes the range.
-            row = _permute(order_key, position, bits)
-            while row >= count:
-                row = _permute(order_key, row, bits)
-            rows[i] = row
-        else:
-            rows[i] = position
+        laps, rows[i] = divmod(positions[i], count) if positions[i] >= count else (0, positions[i])
+        if laps != current:
+            epoch_key, current = derive(root, epoch + laps), laps
+            order_key, sample_key = derive(epoch_key, _ORDER), derive(epoch_key, _SAMPLE)
+        order_keys[i], keys[i] = order_key, derive(sample_key, rows[i])
+    if len(cumulative):
+        for i in range(len(rows)):
+            rows[i] = np.searchsorted(cumulative, uniform(order_keys[i], rows[i]), "right")
+    elif shuffle:
+        _permute(order_keys, rows, count)
+        # Following a permutation of a wider range until it comes back permutes the narrower one.
+        for i in range(len(rows)):
+            while rows[i] >= count:
+                _permute(order_keys[i : i + 1], rows[i : i + 1], count)
 
 
 @helper
-def _permute(key: np.uint64, value: int, bits: int) -> int:
+def _permute(keys: Keys, values: Ints, count: int) -> None:
     """A Feistel network: each round adds a hash of one part of the bits to the other part."""
+    bits = 4
+    while 1 << bits < count:
+        bits += 1
     low_bits, high_bits = bits // 2, bits - bits // 2
     # Small parts often collide, and then mix nothing: 8 rounds of 5 bits favour some pairs by 10%.
     rounds = max(8, 128 // bits)
     for turn in range(rounds):
-        low, high = value & (1 << low_bits) - 1, value >> low_bits
-        hashed: Any = np.int64(derive(key, low * rounds + turn))
-        high = high + hashed & (1 << high_bits) - 1
-        value, low_bits, high_bits = low << high_bits | high, high_bits, low_bits
-    return value
+        for i in range(len(values)):  # Inside, so that it vectorises.
+            low, high = values[i] & (1 << low_bits) - 1, values[i] >> low_bits
+            hashed: Any = np.int64(derive(keys[i], low * rounds + turn))
+            values[i] = low << high_bits | high + hashed & (1 << high_bits) - 1
+        low_bits, high_bits = high_bits, low_bits

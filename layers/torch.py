@@ -75,7 +75,10 @@ class _Tensors(Delivery):
     channels_first = True
 
     def send(self, batch: Batch) -> Batch:
-        return _map_values(lambda array: torch.from_numpy(array).to(self.device), np.ndarray, batch)
+        tensors = _map_values(torch.from_numpy, np.ndarray, batch)
+        if self.device.type == "cpu":  # `to` would do nothing but release the GIL.
+            return tensors
+        return _map_values(lambda tensor: tensor.to(self.device), torch.Tensor, tensors)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchwell.layers.engine.delivery import Batch
-from batchwell.layers.engine.pool import BufferPool
 from batchwell.layers.engine.stats import Skipped
 from batchwell.store.cells import Ints
 from batchwell.store.errors import DataError, TransformError
+from batchwell.store.pool import BufferPool
 from batchwell.store.source import Source
 
 Shape = tuple[int, ...]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from batchwell.layers.engine.delivery import Delivery
 from batchwell.layers.engine.layout import Layout
 from batchwell.layers.engine.maker import Maker
-from batchwell.layers.engine.pool import BufferPool
 from batchwell.layers.engine.preload import Preload
 from batchwell.layers.engine.recipe import Recipe
 from batchwell.layers.order import Order
 from batchwell.layers.schedule import Schedule
+from batchwell.store.pool import BufferPool
 from batchwell.store.source import Source
 
 PART_BYTES = 16 << 20
@@ -17,6 +17,8 @@ PART_BYTES = 16 << 20
 SMALL_ROW_BYTES = 16 << 10
 JOB_ROWS = 8192
 MIN_QUEUE = 4
+MIN_PARTS = 10
+"""Enough work to keep a few threads busy while a framework starts its next epoch."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Line:
         self.job_steps = max(min(rows // 4, JOB_ROWS) // batch_size, 1) if groups else 1
         job_rows = self.job_steps * batch_size
         rows = min(rows, job_rows)
-        self.jobs = setup.queue_size or max(-(-2 * setup.threads * rows // job_rows), MIN_QUEUE)
+        parts = max(2 * setup.threads, MIN_PARTS)
+        self.jobs = setup.queue_size or max(-(-parts * rows // job_rows), MIN_QUEUE)
         # A short queue is cut finer, so that it still has work for every thread.
         self.part_rows = max(min(rows, job_rows * self.jobs // setup.threads), 1)
         self.pool = BufferPool(self.jobs + 2, delivery.allocate)

@@ -1,6 +1,7 @@
 """The bounded queue: keeps the next batches in the making, and hands them over in order."""
 
 import threading
+import time
 from collections import deque
 from functools import partial
 
@@ -8,6 +9,8 @@ from batchwell.layers.engine.jobs import Job, Made
 from batchwell.layers.engine.line import Line
 from batchwell.layers.engine.producers import Producers
 from batchwell.layers.schedule import Cursor
+
+GIVE_WAY_S = 0.001
 
 
 class Prefetcher:
@@ -18,6 +21,7 @@ class Prefetcher:
         self._receive = line.delivery.receiver(line.layout.scalings)
         self._jobs: deque[Job] = deque()
         self._expected: Cursor | None = None
+        self._unstarted = Cursor(0, 0)
         self._lock = threading.Lock()
 
     def get(self, cursor: Cursor) -> Made:
@@ -27,16 +31,20 @@ class Prefetcher:
             expected, self._expected = self._expected, None
             if cursor != expected:
                 self._drop_jobs()
-                self._start(cursor)
-                self._top_up(self._line.jobs)
+                self._unstarted = cursor
+                self._top_up()
             job = self._jobs[0]
             if not job.done.is_set():
+                self._top_up()
                 job.done.wait()
             if isinstance(made := job.results.popleft(), BaseException):
                 raise made
             if not job.results:
-                self._top_up(self._line.jobs + 1)
                 self._jobs.popleft()
+                if self._jobs and self._jobs[-1].done.is_set():
+                    self._producers.submit(self._top_up_later)
+                else:
+                    self._top_up()
             self._expected = self._line.setup.schedule.following(cursor)
         return Made(self._receive(made.batch), made.rows, made.skipped)
 
@@ -50,13 +58,22 @@ class Prefetcher:
         while self._jobs:
             self._jobs.pop().cancelled = True
 
-    def _top_up(self, count: int) -> None:
-        while len(self._jobs) < count:
-            last = self._jobs[-1]
-            self._start(self._line.setup.schedule.following(Cursor(last.epoch, last.bounds[-2])))
+    def _top_up(self) -> None:
+        line = self._line
+        while len(self._jobs) < line.jobs:
+            job = Job(line, self._unstarted, line.job_steps)
+            self._jobs.append(job)
+            self._unstarted = line.setup.schedule.following(Cursor(job.epoch, job.bounds[-2]))
+            for number in range(job.parts):
+                self._producers.submit(partial(job.run, number))
 
-    def _start(self, cursor: Cursor) -> None:
-        job = Job(self._line, cursor, self._line.job_steps)
-        self._jobs.append(job)
-        for number in range(job.parts):
-            self._producers.submit(partial(job.run, number))
+    def _top_up_later(self, *_: object) -> None:
+        """The queue is well ahead, so the consumer gets the GIL first, to start its step."""
+        time.sleep(GIVE_WAY_S)
+        # Whoever holds the lock may be waiting for this thread, and tops up in its turn.
+        if self._lock.acquire(blocking=False):
+            try:
+                if self._expected is not None:
+                    self._top_up()
+            finally:
+                self._lock.release()

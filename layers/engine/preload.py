@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchwell.layers.job import local_ranks
+from batchwell.layers.ranks import local_ranks
 from batchwell.store.cells import Blobs, Cells, Ints, allocate, starts_of
 from batchwell.store.errors import OptionError
 from batchwell.store.threads import ProcessLock, cgroup_limit

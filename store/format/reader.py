@@ -4,16 +4,40 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from batchwell.store.cells import Blobs, Bytes, Cells, Convert, Ints, Records, allocate, starts_of
+from batchwell.store.cells import (
+    SLACK,
+    Blobs,
+    Bytes,
+    Cells,
+    Convert,
+    Ints,
+    Records,
+    allocate,
+    starts_of,
+)
 from batchwell.store.columns.base import ColumnType
 from batchwell.store.errors import CorruptDataError, StorageError
 from batchwell.store.format.blocks import expand
 from batchwell.store.format.locator import Locator
 from batchwell.store.format.manifest import Run, totals
+from batchwell.store.native.scratch import aligned
+from batchwell.store.pool import BufferPool
 from batchwell.store.storage import Storage
 from batchwell.store.storage.base import Ranges
+from batchwell.store.threads import usable_cores
 
 T = TypeVar("T")
+
+POOLED_BYTES = range(1 << 18, 16 << 20)
+_pool = BufferPool(usable_cores(), aligned)
+
+
+def _read_buffer(size: int) -> Bytes:
+    """malloc would often map these afresh, and always once TensorFlow has changed its settings."""
+    if size not in POOLED_BYTES:
+        return allocate(size)
+    # Every buffer has the largest size, and takes memory only as far as it has been used.
+    return _pool.take("read", (POOLED_BYTES.stop + SLACK,), np.uint8)[: size + SLACK]
 
 
 class ColumnReader:
@@ -77,7 +101,7 @@ class ColumnReader:
         """The blocks, checked and expanded, end to end; and where each starts."""
         places = self._locator.places.take(blocks)
         stored_at, expanded_at = starts_of(places["stored_bytes"]), starts_of(places["size"])
-        stored = allocate(stored_at[-1])
+        stored = _read_buffer(int(stored_at[-1]))
         self._storage.read_ranges(self._ranges(places, stored_at), stored)
         out = stored if stored_at[-1] == expanded_at[-1] else allocate(expanded_at[-1])
         view, at, to = stored.data, 0, 0

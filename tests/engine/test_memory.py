@@ -10,9 +10,9 @@ import pytest
 import batchwell as bw
 from batchwell import transforms as T
 from batchwell.layers.engine.delivery import Delivery
-from batchwell.layers.engine.pool import BufferPool
 from batchwell.layers.engine.preload import budget_bytes
 from batchwell.store.native.scratch import aligned
+from batchwell.store.pool import BufferPool
 from batchwell.store.source import Selection
 
 CROP = [T.RandomResizedCrop(96)]

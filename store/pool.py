@@ -1,4 +1,4 @@
-"""The memory of batches, reused only once nothing refers to it."""
+"""Large buffers, reused once nothing refers to them. New ones cost a page fault every 4 KB."""
 
 import math
 from collections import deque
@@ -23,17 +23,17 @@ class _Lease:
 
 
 class BufferPool:
-    """Never waits: if the caller keeps its batches, new buffers are made. Safe across threads."""
+    """Never waits: if callers keep their arrays, new buffers are made. Safe across threads."""
 
     def __init__(self, spare: int, allocate: Callable[[int], Bytes]) -> None:
-        """It keeps at most `spare` unused buffers for each column."""
+        """It keeps at most `spare` unused buffers under each name."""
         self._spare, self._allocate = spare, allocate
         self._free: dict[str, deque[Bytes]] = {}
 
-    def take(self, column: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    def take(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """An uninitialised array."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        free = self._free.setdefault(column, deque(maxlen=self._spare))
+        free = self._free.setdefault(name, deque(maxlen=self._spare))
         try:
             buffer = free.pop()
         except IndexError:
