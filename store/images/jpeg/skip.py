@@ -48,7 +48,7 @@ def skip_block(
     while filled < 64:
         bits = peek(stream, position)
         for _ in range(4):
-            skip = np.int64(get(table, np.int64(bits >> np.uint64(64 - SKIP_BITS))))
+            skip: Any = np.int64(get(table, np.int64(bits >> np.uint64(64 - SKIP_BITS))))
             # A full block has no end code, so near its end the symbols may be the next block's.
             if rarely(skip == 0) or rarely(filled + (skip >> 8 & 63) >= 64):
                 used, zeros, _ = next_symbol(codes, ac * TABLE_SIZE, peek(stream, position))
