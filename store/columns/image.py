@@ -85,10 +85,11 @@ class Image(ColumnType[Blobs]):
             return cell.from_pixels(value, self.format, self.quality, self.max_side)
         path = Path(value) if isinstance(value, str | os.PathLike) else None
         file = file_bytes(path or value, "an image")
+        bare = cell.SMALL_PIXELS if verify else cell.PASSING_PIXELS
         try:
             if self.recode:
                 return cell.recoded(file, self.format, self.quality, self.max_side)
-            return cell.from_file(file, verify=verify)
+            return cell.from_file(file, verify=verify, bare_pixels=bare)
         except DataError as error:
             if path is None:
                 raise

@@ -1,4 +1,4 @@
-"""An image's stored form: a file, a JPEG file followed by its seek index, or bare pixels.
+"""An image's stored form: a file, a JPEG file and its seek index, or bare pixels after any file.
 
 Pillow and numba are imported where they are needed, so that opening a dataset loads neither.
 """
@@ -25,9 +25,11 @@ Stored: TypeAlias = tuple[bytes, tuple[int, ...]]
 
 SMALL_PIXELS = 64 * 64
 """Up to this size, pixels are stored bare: decoding a PNG would cost many times the read."""
+PASSING_PIXELS = 1 << 19
+"""The same for a file that is read in place, which finding its size has decoded already."""
 
 
-def from_file(file: bytes, *, verify: bool) -> Stored:
+def from_file(file: bytes, *, verify: bool, bare_pixels: int = SMALL_PIXELS) -> Stored:
     """The cell of an image file. With `verify`, it is known to decode."""
     from batchwell.store.images import pillow
 
@@ -39,7 +41,20 @@ def from_file(file: bytes, *, verify: bool) -> Stored:
             size = (jpeg.width, jpeg.height) if orientation > 4 else (jpeg.height, jpeg.width)
             facts = (0, len(file), *size, INDEXED_JPEG, orientation, jpeg.channels)
             return file + jpeg.index, facts
-    return file, (0, len(file), *pillow.upright_size(file, verify=verify), FILE, 1, 0)
+        bare_pixels = 0  # A photograph is stored at its own size, however small.
+    size, array = pillow.examine(file, verify=verify, keep_pixels=bare_pixels)
+    if array is not None and _fits_planes(array):
+        return _with_planes(file, array)
+    return file, (0, len(file), *size, FILE, 1, 0)
+
+
+def _fits_planes(array: NDArray[Any]) -> bool:
+    return array.dtype == np.uint8 and array.shape[2:] in [(), (3,)]
+
+
+def _with_planes(file: bytes, array: NDArray[Any]) -> Stored:
+    planes = np.atleast_3d(array).transpose(2, 0, 1)
+    return file + planes.tobytes(), (0, len(file), *array.shape[:2], PLANES, 1, len(planes))
 
 
 def from_pixels(
@@ -50,9 +65,8 @@ def from_pixels(
 
     array = pillow.shrunk(pillow.as_array(image), max_side)
     small = array.shape[0] * array.shape[1] <= SMALL_PIXELS
-    if format is None and small and array.dtype == np.uint8 and array.shape[2:] in [(), (3,)]:
-        planes = np.atleast_3d(array).transpose(2, 0, 1)
-        return planes.tobytes(), (0, 0, *array.shape[:2], PLANES, 1, len(planes))
+    if format is None and small and _fits_planes(array):
+        return _with_planes(b"", array)
     return from_file(pillow.save(array, format, quality), verify=False)
 
 
@@ -69,13 +83,14 @@ def pixels(data: memoryview, facts: Any) -> NDArray[Any]:
         from batchwell.store.images import pillow
 
         return pillow.decode(file(data, facts))
-    planes = np.frombuffer(data, np.uint8).reshape(-1, facts["height"], facts["width"])
+    planes = np.frombuffer(data[facts["file_bytes"] :], np.uint8)
+    planes = planes.reshape(-1, facts["height"], facts["width"])
     return (planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)).copy()
 
 
 def file(data: memoryview, facts: Any) -> bytes:
     """The file that was written, or a lossless one of the pixels."""
-    if facts["kind"] != PLANES:
+    if facts["file_bytes"]:
         return data[: facts["file_bytes"]].tobytes()
     from batchwell.store.images import pillow
 
@@ -84,4 +99,4 @@ def file(data: memoryview, facts: Any) -> bytes:
 
 def original(data: memoryview, facts: Any) -> bytes | NDArray[Any]:
     """What was written: a file, or pixels."""
-    return pixels(data, facts) if facts["kind"] == PLANES else file(data, facts)
+    return file(data, facts) if facts["file_bytes"] else pixels(data, facts)

@@ -53,14 +53,22 @@ def orientation(file: bytes) -> int:
         return _orientation(image)
 
 
-def upright_size(file: bytes, *, verify: bool) -> tuple[int, int]:
-    """Height and width. With `verify`, the whole image is decoded to prove that it can be."""
+def examine(
+    file: bytes, *, verify: bool, keep_pixels: int
+) -> tuple[tuple[int, int], NDArray[Any] | None]:
+    """The upright height and width, and the pixels if there are at most `keep_pixels`.
+
+    With `verify`, the whole image is decoded to prove that it can be.
+    """
     with _opened(file) as image:
         if verify and _is_deep_colour(image, file):
-            return decode(file).shape[:2]
+            return decode(file).shape[:2], None
         if verify or image.format != "JPEG":  # Other formats may change their size as they load.
             image.load()
-        return image.size if _orientation(image) > 4 else image.size[::-1]
+        if image.width * image.height <= keep_pixels and not _is_deep_colour(image, file):
+            array = _array_of(image)
+            return array.shape[:2], array
+        return image.size if _orientation(image) > 4 else image.size[::-1], None
 
 
 def load(file: bytes) -> Image.Image:

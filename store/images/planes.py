@@ -58,11 +58,11 @@ def decode(
     `on_error` hears of each image that cannot be decoded, and its pixels are left undefined.
     """
     starts, facts = np.empty(len(cells), np.int64), np.empty(len(cells), LAYOUT)
-    bare = _adopt(len(cells.data), cells.starts, cells.facts, facts)
+    bare = _adopt(len(cells.data), cells.starts, cells.facts, starts, facts)
     if bare < 0:
         raise CorruptDataError("An image's stored size disagrees with its bytes.")
     if bare == len(cells):
-        return Blobs(cells.data, cells.starts, facts)
+        return Blobs(cells.data, starts, facts)
     out_bytes, file_bytes, working = _place(cells.facts, windows, starts, facts)
     images = Blobs(scratch.take(("decoded", name), out_bytes), starts, facts)
     pending = np.ones(len(cells), bool)
@@ -109,19 +109,22 @@ def _pack(sizes: Ints, starts: Ints, facts: Records) -> int:
 
 
 @quick
-def _adopt(data_bytes: int, starts: Ints, stored: Records, facts: Records) -> int:
+def _adopt(
+    data_bytes: int, cell_starts: Ints, stored: Records, starts: Ints, facts: Records
+) -> int:
     """Describes each image as bare pixels, and counts those that are. -1 if one cannot be right."""
     bare = 0
     for i in range(len(stored)):
         image = stored[i]
         _lay_out(facts[i], image.height, image.width, 1 if image.channels == 1 else 3)
         if not (
-            0 <= starts[i] <= data_bytes - SLACK - image.size
+            0 <= cell_starts[i] <= data_bytes - SLACK - image.size
             and image.file_bytes <= image.size
             and 0 < facts[i].plane <= MAX_PIXELS
-            and (image.kind != PLANES or image.size == facts[i].size)
+            and (image.kind != PLANES or image.size == image.file_bytes + facts[i].size)
         ):
             return -1
+        starts[i] = cell_starts[i] + image.file_bytes
         bare += image.kind == PLANES
     return bare
 

@@ -159,6 +159,6 @@ def _image(datum: Datum) -> bytes | NDArray[Any]:
 def _image_cell(datum: Datum) -> cell.Stored:
     image = _image(datum)
     if isinstance(image, bytes):
-        return cell.from_file(image, verify=False)
+        return cell.from_file(image, verify=False, bare_pixels=cell.PASSING_PIXELS)
     height, width, channels = image.shape
     return image.transpose(2, 0, 1).tobytes(), (0, 0, height, width, cell.PLANES, 1, channels)

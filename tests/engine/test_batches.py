@@ -1,7 +1,10 @@
 """What a batch holds, and that no option of the engine changes it."""
 
+import io
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import batchwell as bw
 from batchwell import transforms as T
@@ -228,3 +231,14 @@ def test_two_passes_of_one_loader_can_be_read_in_turn(numbers):
 def test_a_wrong_option_is_refused_at_once(dataset, options, message):
     with pytest.raises(bw.Error, match=message):
         bw.Loader(dataset, **{"batch_size": 4, **options})
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "P"])
+def test_tiny_files_load_without_decoding_and_stay_as_they_came(stored, monkeypatch, mode):
+    noise = np.random.default_rng(0).integers(0, 256, (28, 30, 3), np.uint8)
+    image, file = Image.fromarray(noise).convert(mode), io.BytesIO()
+    image.save(file, "png")
+    ds = stored(image=(bw.Image(), [file.getvalue()] * 3))
+    monkeypatch.delattr(Image, "open")
+    np.testing.assert_array_equal(next(iter(bw.Loader(ds, 3)))["image"][2], image.convert("RGB"))
+    assert ds["image"].raw(1) == file.getvalue()

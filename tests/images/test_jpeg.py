@@ -133,7 +133,7 @@ def with_steps_that_overflow(pixels):
     ],
 )
 def test_other_files_take_the_full_decode(rng, make):
-    file = make(picture(rng, 45, 70))
+    file = make(picture(rng, 65, 70))
     assert build_index(file) is None
     check(rng, file, windowed=False)
 

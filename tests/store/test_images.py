@@ -153,7 +153,7 @@ def test_a_rotated_image_is_upright_everywhere(stored, format, orientation):
     ds = stored(bw.Image(), [file])
     assert_holds(ds, expected)
     assert np.array_equal(ds["x"].pil(0), expected)
-    assert pillow.upright_size(file, verify=False) == expected.shape[:2]
+    assert pillow.examine(file, verify=False, keep_pixels=0)[0] == expected.shape[:2]
     for image in opened(file), ds["x"].pil(0):
         assert_holds(stored(bw.Image(), [image]), expected)
     assert_holds(stored(bw.Image(recode=True), [file]), expected)
@@ -164,7 +164,7 @@ def test_a_rotated_image_is_upright_everywhere(stored, format, orientation):
 def test_16_bit_colour_keeps_its_depth_and_is_upright(stored, make, orientation):
     file, expected = make(orientation), turned(DEEP, orientation)
     assert_holds(stored(bw.Image(), [file]), expected)
-    assert pillow.upright_size(file, verify=False) == expected.shape[:2]
+    assert pillow.examine(file, verify=False, keep_pixels=0)[0] == expected.shape[:2]
 
 
 def test_8_bit_scales_depth_and_drops_alpha():
