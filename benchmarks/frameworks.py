@@ -52,6 +52,7 @@ def print_wait(title, feed):
     """How long a loop waits for its batches, when each step leaves the CPU idle for a while."""
     for _ in feed:
         pass
+    time.sleep(STEP_S)  # The first wait follows a step too.
     waits, asked = [], time.perf_counter()
     for _ in range(3):
         for _ in feed:
