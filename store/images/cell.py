@@ -90,7 +90,7 @@ def pixels(data: memoryview, facts: Any) -> NDArray[Any]:
 
 def file(data: memoryview, facts: Any) -> bytes:
     """The file that was written, or a lossless one of the pixels."""
-    if facts["file_bytes"]:
+    if _has_file(facts):
         return data[: facts["file_bytes"]].tobytes()
     from batchwell.store.images import pillow
 
@@ -99,4 +99,8 @@ def file(data: memoryview, facts: Any) -> bytes:
 
 def original(data: memoryview, facts: Any) -> bytes | NDArray[Any]:
     """What was written: a file, or pixels."""
-    return file(data, facts) if facts["file_bytes"] else pixels(data, facts)
+    return file(data, facts) if _has_file(facts) else pixels(data, facts)
+
+
+def _has_file(facts: Any) -> bool:
+    return bool(facts["file_bytes"]) or bool(facts["kind"] != PLANES)
