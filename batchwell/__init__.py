@@ -11,22 +11,32 @@ if TYPE_CHECKING:
     from batchwell.ingesting import source as source
     from batchwell.layers.loader import Loader as Loader
     from batchwell.store.columns import Array as Array
+    from batchwell.store.columns import Audio as Audio
+    from batchwell.store.columns import Boxes as Boxes
     from batchwell.store.columns import Bytes as Bytes
+    from batchwell.store.columns import Embedding as Embedding
     from batchwell.store.columns import Image as Image
+    from batchwell.store.columns import Json as Json
     from batchwell.store.columns import Label as Label
+    from batchwell.store.columns import Mask as Mask
+    from batchwell.store.columns import Points as Points
     from batchwell.store.columns import Text as Text
+    from batchwell.store.columns import Timestamp as Timestamp
+    from batchwell.store.columns import Video as Video
     from batchwell.store.errors import *  # noqa: F403
     from batchwell.store.view import View as View
+    from batchwell.store.view import concat as concat
 
 _NAMES = {
     "dataset": "Dataset create open",
     "ingesting": "ingest source",
     "layers.loader": "Loader",
-    "store.columns": "Array Bytes Image Label Text",
+    "store.columns": "Array Audio Boxes Bytes Embedding Image Json Label Mask Points Text "
+    "Timestamp Video",
     "store.errors": "ColumnError ConflictError CorruptDataError DataError Error ExistsError "
     "MissingExtraError NotFoundError OptionError ReadOnlyError RowError StorageError "
     "TransformError",
-    "store.view": "View",
+    "store.view": "View concat",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -135,8 +135,8 @@ def _appended(base: Snapshot, new: Schema, asked: tuple[type, ...]) -> Schema:
         theirs = dataclasses.replace(new[name], chunk_bytes=column.chunk_bytes)
         if not isinstance(theirs, asked):
             schema[name] = column.widened(theirs.names) if isinstance(theirs, Label) else column
-        elif (merged := theirs.merged(column)) is not None:
-            schema[name] = merged
+        elif (united := column.united(theirs)) is not None and united.reads(theirs):
+            schema[name] = united
         else:
             raise OptionError(
                 f"Column {name!r} of {place} is {column}, and an append cannot make it {theirs}. "

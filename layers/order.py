@@ -6,12 +6,12 @@ import numpy as np
 
 from batchwell.layers.draws import Floats, Keys, derive, uniform
 from batchwell.store.cells import Ints
+from batchwell.store.column import Column
 from batchwell.store.columns import Label
 from batchwell.store.columns.base import as_numpy
 from batchwell.store.errors import DataError, OptionError
 from batchwell.store.native.jit import helper, quick
 from batchwell.store.source import Source, digest
-from batchwell.store.view import Column
 
 _ORDER, _SAMPLE = range(2)
 

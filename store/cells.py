@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Ints: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
 Records: TypeAlias = NDArray[Any]
 Buffer: TypeAlias = bytes | bytearray | memoryview | Bytes
 

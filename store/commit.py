@@ -127,7 +127,7 @@ class Commit:
             raise self._conflict(head, "it has other columns")
         schema, runs = {}, {}
         for name, theirs in root.schema.items():
-            if (column := ours[name].merged(theirs)) is None:
+            if (column := theirs.united(ours[name])) is None or not column.reads(ours[name]):
                 raise self._conflict(head, f"column {name!r} is {theirs} there, not {ours[name]}")
             schema[name] = column
             runs[name] = root.runs[name].extended(chunks[name], self._storage, self._packs)

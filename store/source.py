@@ -1,22 +1,40 @@
 """The one interface behind reading, ingesting and loading."""
 
 from abc import ABC, abstractmethod
-from typing import Any, TypeVar, cast
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
-from batchwell.store.cells import Blobs, Cells, Convert, Ints, Records
+from batchwell.store.cells import Blobs, Cells, Convert, Flags, Ints, Records
 from batchwell.store.columns import Schema
 from batchwell.store.columns.base import Values
 
 T = TypeVar("T")
+ReadPart: TypeAlias = Callable[[int, int], bytes | memoryview]
+"""Takes an offset and a size within one stored value."""
+
+
+class Zones(NamedTuple):
+    """What is known of a column's cells without reading them. Zone i starts at row `starts[i]`.
+
+    Where `known[i]`, each of its cells is null or lies from `low[i]` to `high[i]`, and none is NaN.
+    """
+
+    starts: Ints
+    known: Flags
+    low: NDArray[Any]
+    high: NDArray[Any]
 
 
 class Source(ABC):
     """Rows that never change. It can be pickled, and read from many threads at once."""
 
     schema: Schema
+    origin: str | None = None
+    """Names the stored dataset that the rows' ids belong to, if there is one."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -28,7 +46,14 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, column: str, rows: Ints) -> Values:
-        """The values of `rows`, which exist, in any form that the column's type takes."""
+        """The values of `rows`, which exist, in any form that the column's type takes.
+
+        A null is None, or masked in an array.
+        """
+
+    def nulls(self, column: str, rows: Ints) -> Flags | None:
+        """Which of `rows` are null, or None if none is. A null has no cell to ask for."""
+        return None
 
     def cells(self, column: str, rows: Ints) -> Cells:
         """The same values in their stored form, for a reader or a loader to decode."""
@@ -48,6 +73,16 @@ class Source(ABC):
             facts[at : at + step] = cast(Blobs, self.cells(column, rows[at : at + step])).facts
         return facts
 
+    def part_reader(self, column: str, row: int) -> tuple[ReadPart, Any]:
+        """Reads parts of one large cell, unchecked: it needs checksums inside. Also its facts."""
+        cells = cast(Blobs, self.cells(column, np.array([row])))
+        [value] = cells.views()
+        return lambda offset, size: value[offset : offset + size], cells.facts[0]
+
+    def zones(self, column: str) -> Zones | None:
+        """The bounds of a column of one number a row, if any are known."""
+        return None
+
     def ids(self, rows: Ints) -> Ints:
         """The rows' ids, which views keep."""
         return rows
@@ -60,49 +95,9 @@ class Source(ABC):
     def describe(self, row: int) -> str:
         """How an error names a row: with its `path` or `key`, where the source has that column."""
         for name in ("path", "key"):
-            if name in self.schema:
+            if name in self.schema and self.nulls(name, np.array([row])) is None:
                 return f"row {row} ({self.read(name, np.array([row]))[0]})"
         return f"row {row}"
-
-
-class Selection(Source):
-    """Some rows of another source, in a given order. It copies no data."""
-
-    def __init__(self, source: Source, rows: Ints) -> None:
-        self._source: Source = source._source if isinstance(source, Selection) else source
-        self._rows: Ints = source._rows[rows] if isinstance(source, Selection) else rows
-        self.schema = source.schema
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Selection, (self._source, self._rows)
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    @property
-    def identity(self) -> str:
-        return f"{len(self)} rows ({digest(self._rows)}) of {self._source.identity}"
-
-    def read(self, column: str, rows: Ints) -> Values:
-        return self._source.read(column, self._rows[rows])
-
-    def cells(self, column: str, rows: Ints) -> Cells:
-        return self._source.cells(column, self._rows[rows])
-
-    def map_cells(self, column: str, rows: Ints, convert: Convert[T]) -> list[T]:
-        return self._source.map_cells(column, self._rows[rows], convert)
-
-    def facts(self, column: str, rows: Ints) -> Records:
-        return self._source.facts(column, self._rows[rows])
-
-    def ids(self, rows: Ints) -> Ints:
-        return self._source.ids(self._rows[rows])
-
-    def row_bytes(self, column: str) -> int:
-        return self._source.row_bytes(column)
-
-    def describe(self, row: int) -> str:
-        return self._source.describe(int(self._rows[row]))
 
 
 def digest(data: Any) -> str:

@@ -2,28 +2,26 @@
 
 import math
 import os
-import reprlib
 from collections.abc import Iterator, Sequence
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from numbers import Real
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
-from batchwell.store.cells import Ints
-from batchwell.store.columns import Bytes, Image, Schema, column_of
-from batchwell.store.columns.base import Values
-from batchwell.store.errors import DataError, OptionError, RowError, whole
+from batchwell.store.column import Column
+from batchwell.store.columns import Schema
+from batchwell.store.errors import OptionError, whole
 from batchwell.store.hashing import mix, to_unit
+from batchwell.store.indexing import Many, rows_of
+from batchwell.store.nulls import first_of
 from batchwell.store.query import matching_rows
-from batchwell.store.source import Selection, Source
+from batchwell.store.selection import Selection
+from batchwell.store.source import Source
 
 if TYPE_CHECKING:
-    import PIL.Image
+    import pyarrow
 
     from batchwell.store.export import Exported
-
-Many: TypeAlias = slice | Sequence[int] | Sequence[bool] | NDArray[Any]
 
 
 class View:
@@ -31,7 +29,7 @@ class View:
 
     def __init__(self, source: Source, *, splits: int = 0) -> None:
         """`splits` counts the splits that these rows came through."""
-        self.source, self._splits = source, splits
+        self.source, self.splits = source, splits
 
     @property
     def schema(self) -> Schema:
@@ -51,10 +49,10 @@ class View:
         """A name gives a column, a position gives that row's values, and the rest give a view."""
         if isinstance(key, str):
             return Column(self.source, key)
-        rows, single = _rows_of(key, len(self))
+        rows, single = rows_of(key, len(self))
         if single:
-            return {name: Column(self.source, name).decode(rows)[0] for name in self.schema}
-        return View(Selection(self.source, rows), splits=self._splits)
+            return {name: first_of(Column(self.source, name).decode(rows)) for name in self.schema}
+        return View(Selection(self.source, rows), splits=self.splits)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         columns = [self[name] for name in self.schema]
@@ -71,13 +69,18 @@ class View:
         """
         return self[matching_rows(self.source, expression)]
 
+    def to_arrow(self, columns: Sequence[str] | None = None) -> "pyarrow.Table":
+        """These columns, or all, as a table for pandas, Polars or DuckDB."""
+        from batchwell.store.tables.arrow import to_table
+
+        return to_table(self.source, columns)
+
     def export(
         self, dest: str | os.PathLike[str], *, format: str, progress: bool = True, **options: Any
     ) -> "Exported":
-        """Writes the rows into the new folder `dest`: all of them, or nothing.
+        """Writes the rows to the new file or folder `dest`: all of them, or nothing.
 
-        The format "lmdb" is what Caffe's Data layer reads. It takes `resize=(height, width)`,
-        `gray`, `encoded`, `shuffle`, `seed`, `column` and `label_column`.
+        docs/export.md lists the formats, and the options of each.
         """
         from batchwell.store.export import export
 
@@ -97,10 +100,10 @@ class View:
             raise OptionError(f"shares must add up to 1, and {shares!r} gives {given.sum():g}.")
         ids = self.source.ids(np.arange(len(self))).astype(np.uint64)
         # The draws that chose these rows cover only part of 0..1, so they cannot divide them again.
-        key = mix(np.array([whole("seed", seed, 0)], np.uint64), _SPLIT + np.uint64(self._splits))
+        key = mix(np.array([whole("seed", seed, 0)], np.uint64), _SPLIT + np.uint64(self.splits))
         sides = given.cumsum()[:-1].searchsorted(to_unit(mix(key, ids)), "right")
         views = tuple(
-            View(Selection(self.source, np.flatnonzero(sides == side)), splits=self._splits + 1)
+            View(Selection(self.source, np.flatnonzero(sides == side)), splits=self.splits + 1)
             for side in range(len(given))
         )
         for share, view in zip(shares, views, strict=True):
@@ -113,90 +116,3 @@ class View:
 
 
 _SPLIT = np.uint64(0x73706C6974)  # Keeps splits apart from a loader's draws of the same seed.
-
-
-class Column:
-    """One column of one version. Numbers come as an array, and other values as a list."""
-
-    def __init__(self, source: Source, name: str) -> None:
-        self._source, self._name = source, name
-        self._type = None if name == "_id" else column_of(source.schema, name)
-
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def __getitem__(self, key: int | Many) -> Any:
-        rows, single = _rows_of(key, len(self))
-        return self.decode(rows)[0] if single else self.decode(rows)
-
-    def __iter__(self) -> Iterator[Any]:
-        step = min(self._type.rows_per_step, 1024) if self._type else 1024
-        for at in range(0, len(self), step):
-            yield from self[at : at + step]
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self[:], dtype)
-
-    def __repr__(self) -> str:
-        return f"<Column {self._name!r}: {len(self)} rows, {self._type or 'ids'}>"
-
-    def decode(self, rows: Ints) -> Values:
-        """The values at positions that are known to exist."""
-        if self._type is None:
-            return self._source.ids(rows)
-        if not len(rows):
-            return [] if self._type.varies else np.empty(0, self._type.record)
-        cells = self._source.cells(self._name, rows)
-        try:
-            return self._type.decode(cells)
-        except DataError as error:  # A source that is read in place has not been checked.
-            if len(rows) == 1:
-                place = f"Column {self._name!r}, {self._source.describe(int(rows[0]))}"
-                raise error.within(place) from error.__cause__
-        return [self.decode(rows[at : at + 1])[0] for at in range(len(rows))]
-
-    def raw(self, key: int | Many) -> Any:
-        """The file of an image, byte for byte as it came; or a list of them, for many rows."""
-        rows, single = _rows_of(key, len(self))
-        if not isinstance(self._type, Image | Bytes):
-            raise OptionError(f"Column {self._name!r} holds no files: it is {self._type}.")
-        files = self._source.map_cells(self._name, rows, self._type.file) if len(rows) else []
-        return files[0] if single else files
-
-    def pil(self, row: int) -> "PIL.Image.Image":
-        """An image as Pillow opens it, turned upright."""
-        from batchwell.store.images.pillow import load
-
-        if not _rows_of(row, len(self))[1]:
-            raise RowError(f"pil() opens the image of one row, not of {reprlib.repr(row)}.")
-        return load(self.raw(row))
-
-
-def _rows_of(key: object, length: int) -> tuple[Ints, bool]:
-    """The positions that an index stands for, and whether it names a single row."""
-    if isinstance(key, tuple):  # Whoever writes column[3, 1] does not mean rows 3 and 1.
-        raise _not_rows(key)
-    try:
-        if isinstance(key, slice):
-            return np.arange(*key.indices(length)), False
-        index = np.asarray(key)
-    except (TypeError, ValueError):
-        raise _not_rows(key) from None
-    if index.dtype == bool and index.ndim == 1:
-        if len(index) != length:
-            raise RowError(f"The mask has {len(index)} entries, and there are {length} rows.")
-        return index.nonzero()[0], False
-    huge = isinstance(key, Integral) and index.dtype == object
-    if index.ndim > 1 or not (index.dtype.kind in "iu" or huge or not index.size):
-        raise _not_rows(key)
-    flat = index.reshape(-1)
-    if (outside := flat[(flat < -length) | (flat >= length)]).size:
-        raise RowError(f"There is no row {outside[0]}: there are {length} rows.")
-    rows = flat.astype(np.int64)
-    rows[rows < 0] += length
-    return rows, index.ndim == 0
-
-
-def _not_rows(key: object) -> RowError:
-    shown = reprlib.repr(key)
-    return RowError(f"Rows are chosen by an integer, slice, list or mask, not by {shown}.")

@@ -4,17 +4,29 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from batchwell.store.columns.array import Array
+from batchwell.store.columns.audio import Audio
 from batchwell.store.columns.base import ColumnType
+from batchwell.store.columns.boxes import Boxes
 from batchwell.store.columns.image import Image
+from batchwell.store.columns.json import Json
 from batchwell.store.columns.label import Label
+from batchwell.store.columns.mask import Mask
 from batchwell.store.columns.strings import Bytes, Text
+from batchwell.store.columns.timestamp import Timestamp
+from batchwell.store.columns.vectors import Embedding, Points
+from batchwell.store.columns.video import Video
 from batchwell.store.errors import ColumnError, OptionError, StorageError, suggest
 
-__all__ = ["Array", "Bytes", "ColumnType", "Image", "Label", "Schema", "Text"]
+__all__ = [
+    "Array", "Audio", "Boxes", "Bytes", "ColumnType", "Embedding", "Image", "Json", "Label", "Mask",
+    "Points", "Schema", "Text", "Timestamp", "Video",
+]  # fmt: skip
 
 Schema: TypeAlias = Mapping[str, ColumnType[Any]]
 
-_TYPES = {kind.__name__: kind for kind in (Array, Bytes, Image, Label, Text)}
+_PLAIN = (Array, Bytes, Embedding, Json, Label, Text, Timestamp)
+_SEEN_OR_HEARD = (Audio, Boxes, Image, Mask, Points, Video)
+_TYPES: dict[str, type[ColumnType[Any]]] = {k.__name__: k for k in (*_PLAIN, *_SEEN_OR_HEARD)}
 
 
 def type_from_json(fields: Mapping[str, Any]) -> ColumnType[Any]:
@@ -22,8 +34,7 @@ def type_from_json(fields: Mapping[str, Any]) -> ColumnType[Any]:
     kind = options.pop("kind")
     if kind not in _TYPES:
         raise StorageError(f"This batchwell has no column type {kind!r}. Upgrade batchwell.")
-    column: ColumnType[Any] = _TYPES[kind](**options)
-    return column
+    return _TYPES[kind](**options)
 
 
 def check_schema(schema: Schema) -> None:

@@ -56,6 +56,10 @@ class ColumnType(ABC, Generic[C]):
         """Like `encode`, less the checks that decoding will make anyway."""
         return self.encode(values)
 
+    def decode_for_loading(self, cells: C) -> Values:
+        """Like `decode`, in a form that every framework takes."""
+        return self.decode(cells)
+
     def detached(self, value: Any) -> Any:
         """`value` as it is now, safe from a generator that refills it for the next row."""
         if isinstance(value, list | tuple):
@@ -72,9 +76,16 @@ class ColumnType(ABC, Generic[C]):
         """This type after learning what it needs to encode `values`, such as new class names."""
         return self
 
-    def merged(self, other: "ColumnType[Any]") -> Self | None:
-        """A type that reads the cells of both, or None if there is none."""
-        return self if self == other else None
+    def united(self, other: "ColumnType[Any]") -> Self | None:
+        """This type, grown to take the `originals` of `other`, or None if it cannot.
+
+        Cells that this type wrote keep their meaning.
+        """
+        return self if self.reads(other) else None
+
+    def reads(self, other: "ColumnType[Any]") -> bool:
+        """Whether cells that `other` wrote mean the same here, and so need no new encoding."""
+        return self == dataclasses.replace(other, chunk_bytes=self.chunk_bytes)
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **dataclasses.asdict(self)}
@@ -95,6 +106,16 @@ class ColumnType(ABC, Generic[C]):
         if (largest := max(map(len, values), default=0)) > MAX_VALUE_BYTES:
             raise DataError(f"A value of {largest} bytes is past the limit of 2 GiB.")
         return Blobs.of(values, np.zeros(len(values), self.record) if facts is None else facts)
+
+
+class FileType(ColumnType[Blobs]):
+    """A type whose values are files. They are stored as they came."""
+
+    compressible = False
+
+    @abstractmethod
+    def file(self, data: memoryview, facts: Any) -> bytes:
+        """One cell as a file."""
 
 
 def is_array(value: object) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchwell.store.cells import Blobs
-from batchwell.store.columns.base import ColumnType, Values
+from batchwell.store.columns.base import FileType, Values
 from batchwell.store.columns.strings import file_bytes
 from batchwell.store.errors import DataError, OptionError, one_of, whole
 from batchwell.store.images import cell
@@ -18,7 +18,7 @@ _FILE = (str, os.PathLike, bytes, bytearray, memoryview)
 
 
 @dataclass(frozen=True, repr=False)
-class Image(ColumnType[Blobs]):
+class Image(FileType):
     """Images, written as a path, a file's bytes, a PIL image or an array.
 
     Files are kept byte for byte. Pixels are kept losslessly, unless `format` ("jpeg" or "webp")
@@ -32,8 +32,6 @@ class Image(ColumnType[Blobs]):
     quality: int | None = None
     max_side: int | None = field(default=None, kw_only=True)
     recode: bool = field(default=False, kw_only=True)
-
-    compressible = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

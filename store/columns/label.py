@@ -82,17 +82,27 @@ class Label(ColumnType[Ints]):
     def originals(self, cells: Ints) -> Values:
         return [self.names[number] for number in cells.tolist()] if self.names else cells
 
-    def merged(self, other: ColumnType[Any]) -> Self | None:
-        if isinstance(other, type(self)):
-            if other._grew_from(self):
-                return other
-            if self._grew_from(other):
-                return self
-        return super().merged(other)
+    def united(self, other: ColumnType[Any]) -> Self | None:
+        if not isinstance(other, Label):
+            return None
+        # Their order is kept, so that where only they have learnt names, their numbers stand.
+        new = [name for name in other.names if name not in self._numbers]
+        if new or other._holds_integers:
+            if not self.grow or (self.names and not new):
+                return self if self.reads(other) else None
+            return replace(self, names=[*self.names, *new], grow=bool(new))
+        return self
 
-    def _grew_from(self, older: Self) -> bool:
-        same_numbers = self.names[: len(older.names)] == older.names
-        return bool(older.grow) and same_numbers and self.chunk_bytes == older.chunk_bytes
+    def reads(self, other: ColumnType[Any]) -> bool:
+        if not isinstance(other, Label):
+            return False
+        if other._holds_integers:
+            return self._holds_integers
+        return self.names[: len(other.names)] == other.names
+
+    @property
+    def _holds_integers(self) -> bool:
+        return not self.names and not self.grow
 
 
 def _names_among(values: Values) -> set[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from batchwell.store.cells import Blobs
-from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, Values, wrong_kind
+from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, FileType, Values, wrong_kind
 from batchwell.store.errors import DataError, StorageError
 
 _BAD_PATH = {
@@ -40,10 +40,8 @@ class Text(ColumnType[Blobs]):
 
 
 @dataclass(frozen=True, repr=False)
-class Bytes(ColumnType[Blobs]):
+class Bytes(FileType):
     """Bytes, or the contents of a `pathlib.Path`, stored as they came."""
-
-    compressible = False
 
     def encode(self, values: Values) -> Blobs:
         return self._blobs([file_bytes(value, "bytes or a Path") for value in values])

@@ -17,6 +17,14 @@ class Ranges(NamedTuple):
     sizes: Ints
 
 
+class Listed(NamedTuple):
+    """An object, with the time of its writing in seconds since 1970."""
+
+    name: str
+    size: int
+    time: float
+
+
 class Storage(ABC):
     """Named, immutable objects. Safe across threads and `fork`. A failure is a `StorageError`."""
 
@@ -39,8 +47,11 @@ class Storage(ABC):
         """Removes an object, if it is there."""
 
     @abstractmethod
-    def names(self, prefix: str = "") -> Iterator[str]:
+    def listing(self, prefix: str = "") -> Iterator[Listed]:
         """The objects in the folder `prefix` (which ends in a slash) and below it."""
+
+    def names(self, prefix: str = "") -> Iterator[str]:
+        return (listed.name for listed in self.listing(prefix))
 
     def require(self, name: str, offset: int, size: int) -> bytes:
         """Like `read`, for an object that a version refers to."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from batchwell.store.cells import Buffer, Bytes
 from batchwell.store.errors import StorageError
-from batchwell.store.storage.base import Ranges, Storage
+from batchwell.store.storage.base import Listed, Ranges, Storage
 
 FEW_RANGES = 4
 """Up to this many ranges are read from Python, so that a point read never has to load numba."""
@@ -63,9 +63,20 @@ class LocalStorage(Storage):
         except OSError as error:
             raise self._failure("delete", name, error) from error
 
-    def names(self, prefix: str = "") -> Iterator[str]:
-        for folder, _, files in os.walk(self.root / prefix):
-            yield from (Path(folder, file).relative_to(self.root).as_posix() for file in files)
+    def listing(self, prefix: str = "") -> Iterator[Listed]:
+        def failed(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise self._failure("list", prefix, error) from error
+
+        for folder, _, files in os.walk(self.root / prefix, onerror=failed):
+            inside = folder[len(self.location) :].strip("/")
+            for file in files:
+                try:
+                    status = os.lstat(f"{folder}/{file}")
+                except OSError as error:  # Such as a temporary file, which is gone by now.
+                    failed(error)
+                else:
+                    yield Listed(f"{inside}/{file}".lstrip("/"), status.st_size, status.st_mtime)
 
     @contextmanager
     def _staged(

@@ -1,10 +1,11 @@
 """Objects in this process's memory."""
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from batchwell.store.cells import Buffer
-from batchwell.store.storage.base import Storage
+from batchwell.store.storage.base import Listed, Storage
 
 
 class MemoryStorage(Storage):
@@ -15,6 +16,7 @@ class MemoryStorage(Storage):
     def __init__(self, name: str = "") -> None:
         self.location = f"memory://{name}"
         self.objects: dict[str, bytes] = {}
+        self._times: dict[str, float] = {}
 
     @classmethod
     def named(cls, name: str) -> "MemoryStorage":
@@ -27,6 +29,7 @@ class MemoryStorage(Storage):
 
     def create(self, name: str, pieces: Sequence[Buffer]) -> bool:
         data = bytes(bytearray().join(pieces))  # type: ignore[arg-type]
+        self._times.setdefault(name, time.time())
         return name not in self.objects and self.objects.setdefault(name, data) is data
 
     def write_hint(self, name: str, data: bytes) -> None:
@@ -34,6 +37,9 @@ class MemoryStorage(Storage):
 
     def delete(self, name: str) -> None:
         self.objects.pop(name, None)
+        self._times.pop(name, None)
 
-    def names(self, prefix: str = "") -> Iterator[str]:
-        return (name for name in list(self.objects) if name.startswith(prefix))
+    def listing(self, prefix: str = "") -> Iterator[Listed]:
+        for name, data in self.objects.copy().items():
+            if name.startswith(prefix):
+                yield Listed(name, len(data), self._times.get(name, 0.0))

@@ -1,0 +1,92 @@
+"""Reading one column of any source."""
+
+import reprlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from batchwell.store.cells import Ints
+from batchwell.store.columns import column_of
+from batchwell.store.columns.base import FileType, Values
+from batchwell.store.errors import DataError, OptionError, RowError
+from batchwell.store.indexing import Many, rows_of
+from batchwell.store.nulls import around_nulls, each_of, first_of
+from batchwell.store.source import Source
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+
+class Column:
+    """One column of one version. Numbers come as an array, and other values as a list.
+
+    A null is None, or masked in an array.
+    """
+
+    def __init__(self, source: Source, name: str) -> None:
+        self._source, self._name = source, name
+        self._type = None if name == "_id" else column_of(source.schema, name)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, key: int | Many) -> Any:
+        rows, single = rows_of(key, len(self))
+        return first_of(self.decode(rows)) if single else self.decode(rows)
+
+    def __iter__(self) -> Iterator[Any]:
+        step = min(self._type.rows_per_step, 1024) if self._type else 1024
+        for at in range(0, len(self), step):
+            yield from each_of(self[at : at + step])
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if isinstance(values := self[:], np.ma.MaskedArray):  # numpy would drop the mask.
+            raise DataError(
+                f"Column {self._name!r} has nulls, which a plain array cannot hold. Filter them "
+                "out, or read it with [:] as a masked array."
+            )
+        return np.asarray(values, dtype)
+
+    def __repr__(self) -> str:
+        return f"<Column {self._name!r}: {len(self)} rows, {self._type or 'ids'}>"
+
+    def decode(self, rows: Ints) -> Values:
+        """The values at positions that are known to exist."""
+        if self._type is None:
+            return self._source.ids(rows)
+        return around_nulls(self._source.nulls(self._name, rows), rows, self._decoded)
+
+    def _decoded(self, rows: Ints) -> Values:
+        kind = self._source.schema[self._name]
+        if not len(rows):
+            return [] if kind.varies else kind.decode(np.empty(0, kind.record))
+        cells = self._source.cells(self._name, rows)
+        try:
+            return kind.decode(cells)
+        except DataError as error:  # A source that is read in place has not been checked.
+            if len(rows) == 1:
+                place = f"Column {self._name!r}, {self._source.describe(int(rows[0]))}"
+                raise error.within(place) from error.__cause__
+        return [self._decoded(rows[at : at + 1])[0] for at in range(len(rows))]
+
+    def raw(self, key: int | Many) -> Any:
+        """A row's file, byte for byte as it came; or a list of them, for many rows."""
+        rows, single = rows_of(key, len(self))
+        if not isinstance(kind := self._type, FileType):
+            raise OptionError(f"Column {self._name!r} holds no files: it is {kind}.")
+        files = around_nulls(
+            self._source.nulls(self._name, rows),
+            rows,
+            lambda rows: self._source.map_cells(self._name, rows, kind.file) if len(rows) else [],
+        )
+        return files[0] if single else files
+
+    def pil(self, row: int) -> "PIL.Image.Image | None":
+        """An image as Pillow opens it, turned upright."""
+        from batchwell.store.images.pillow import load
+
+        if not rows_of(row, len(self))[1]:
+            raise RowError(f"pil() opens the image of one row, not of {reprlib.repr(row)}.")
+        return None if (file := self.raw(row)) is None else load(file)

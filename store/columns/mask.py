@@ -1,0 +1,5 @@
+from batchwell.store.columns.strings import Bytes
+
+
+class Mask(Bytes):
+    pass

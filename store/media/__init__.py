@@ -1,0 +1,1 @@
+"""Video and audio files: their indexes, and decoding parts of them."""

@@ -1,0 +1,1 @@
+"""Tables: Arrow, data frames, Parquet and CSV."""
