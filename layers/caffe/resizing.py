@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from batchwell.store.cells import Blobs, Bytes, Cells, Ints, allocate
+from batchwell.store.cells import Blobs, Bytes, Cells, Ints, allocate, starts_of
 from batchwell.store.columns import Image
 from batchwell.store.columns.base import Values
 from batchwell.store.errors import DataError
@@ -51,13 +51,10 @@ class Resized(Source):
         stored = self._source.cells(column, rows)
         if not (isinstance(self.schema[column], Image) and isinstance(stored, Blobs)):
             return stored
-        starts, layouts, size = planes.packed(
-            np.full((len(rows), 2), self._size), np.where(stored.facts["channels"] == 1, 1, 3)
-        )
-        data, facts = allocate(size), np.zeros(len(rows), cell.FACTS)
-        for name in ("size", "height", "width", "channels"):
-            facts[name] = layouts[name]
-        facts["kind"], facts["orientation"] = cell.PLANES, 1
+        channels = np.where(stored.facts["channels"] == 1, 1, 3).tolist()
+        facts = np.array([cell.bare_facts((count, *self._size)) for count in channels], cell.FACTS)
+        starts = starts_of(facts["size"])
+        data, starts = allocate(starts[-1]), starts[:-1]
         for i, start in enumerate(starts.tolist()):  # One at a time, while it is in the cache.
             image = _decoded(stored.take(np.array([i])))
             resized = np.ndarray((len(image), *self._size), np.uint8, data, start)

@@ -50,7 +50,7 @@ class Plan:
         self.scaled[:] = self.length[:] = size
         self.mirrored[:], self.interpolation = self.flip, interpolation
 
-    def crop(self, offset: Ints, length: tuple[int, int]) -> None:
+    def crop(self, offset: Ints, length: Ints | tuple[int, int]) -> None:
         """Keeps a window of the image as it now looks, which may reach outside it. Comes last."""
         self.offset[:] = self._unflipped(offset, length)
         self.length[:] = length

@@ -28,7 +28,9 @@ class Rendering:
 
     def to_scratch(self, images: Blobs, scratch: Scratch, name: object) -> Blobs:
         """The results, end to end in `scratch` under `name`. Gray stays one plane if it can."""
-        channels = images.facts["channels"] if len(set(self._plan.fill)) == 1 else 3
+        channels = images.facts["channels"]
+        if len(set(self._plan.fill)) > 1:
+            channels = np.where(channels == 1, 3, channels)
         starts, facts, size = packed(self.sizes, channels)
         results = Blobs(scratch.take(name, size), starts, facts)
         self._run(images, scratch, results)

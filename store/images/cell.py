@@ -3,6 +3,7 @@
 Pillow and numba are imported where they are needed, so that opening a dataset loads neither.
 """
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -54,7 +55,13 @@ def _fits_planes(array: NDArray[Any]) -> bool:
 
 def _with_planes(file: bytes, array: NDArray[Any]) -> Stored:
     planes = np.atleast_3d(array).transpose(2, 0, 1)
-    return file + planes.tobytes(), (0, len(file), *array.shape[:2], PLANES, 1, len(planes))
+    return file + planes.tobytes(), bare_facts(planes.shape, len(file))
+
+
+def bare_facts(shape: Sequence[int], file_bytes: int = 0) -> tuple[int, ...]:
+    """The facts of planes of (channels, height, width), after a file of `file_bytes`."""
+    channels, height, width = shape
+    return file_bytes + channels * height * width, file_bytes, height, width, PLANES, 1, channels
 
 
 def from_pixels(

@@ -16,6 +16,7 @@ from batchwell.store.errors import DataError
 from batchwell.store.images.limits import MAX_PIXELS, TOO_LARGE
 
 _ARRAY_MODES = {"L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16B", "I;16L", "I;16N"}
+_MASK_FORMATS = {"PNG", "TIFF", "BMP", "GIF", None}
 _BITS_PER_SAMPLE = 258
 
 
@@ -86,6 +87,30 @@ def decode(file: bytes) -> NDArray[Any]:
         if _is_deep_colour(image, file):
             return _decode_deep(file, _orientation(image) if image.format == "PNG" else 1)
         return _array_of(image)
+
+
+def indices(file: bytes | Image.Image) -> NDArray[Any]:
+    """The upright numbers of a mask. A palette gives its indices, and not its colours."""
+    with _opened(file) as image:
+        format = "JPEG" if "jpeg" in str(image.info.get("compression")) else image.format
+        if format not in _MASK_FORMATS:
+            raise DataError(
+                f"The mask is saved as {format}, which can change its class numbers. "
+                "Save it as PNG from its source."
+            )
+        if len(image.getbands()) > 1:
+            raise DataError(
+                f"The mask is a picture in {image.mode}, and colours are no class numbers. "
+                "Map them to numbers, or save it with a palette."
+            )
+        image.load()
+        return upright(np.asarray(image), _orientation(image))
+
+
+def stored_size(file: bytes) -> tuple[int, int]:
+    """The height and width that the header gives."""
+    with _opened(file) as image:
+        return image.height, image.width
 
 
 def _array_of(image: Image.Image) -> NDArray[Any]:

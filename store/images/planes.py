@@ -1,11 +1,11 @@
 """Decodes the wanted part of each image into 8-bit planes, the form that the loader works in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from batchwell.store.cells import SLACK, Blobs, Bytes, Ints, Records
+from batchwell.store.cells import SLACK, Blobs, Bytes, Ints, Records, allocate
 from batchwell.store.errors import CorruptDataError, DataError
 from batchwell.store.images import cell
 from batchwell.store.images.cell import INDEXED_JPEG, PLANES
@@ -36,6 +36,21 @@ def packed(sizes: Ints, channels: Ints | int) -> tuple[Ints, Records, int]:
     facts, starts = np.empty(len(sizes), LAYOUT), np.empty(len(sizes), np.int64)
     facts["channels"] = channels
     return starts, facts, _pack(sizes, starts, facts)
+
+
+def from_arrays(arrays: Sequence[Bytes]) -> Blobs:
+    """New planes of (H, W, C) arrays."""
+    shapes = np.array([array.shape for array in arrays], np.int64).reshape(-1, 3)
+    starts, facts, size = packed(shapes[:, :2].copy(), shapes[:, 2])
+    data = allocate(size)
+    for array, start in zip(arrays, starts.tolist(), strict=True):
+        planar = array.transpose(2, 0, 1)
+        data[start : start + array.size].reshape(planar.shape)[...] = planar
+    return Blobs(data, starts, facts)
+
+
+def are_decoded(images: Blobs) -> bool:
+    return images.facts.dtype == LAYOUT
 
 
 def sizes_of(images: Blobs) -> Ints:

@@ -160,5 +160,5 @@ def _image_cell(datum: Datum) -> cell.Stored:
     image = _image(datum)
     if isinstance(image, bytes):
         return cell.from_file(image, verify=False, bare_pixels=cell.PASSING_PIXELS)
-    height, width, channels = image.shape
-    return image.transpose(2, 0, 1).tobytes(), (0, 0, height, width, cell.PLANES, 1, channels)
+    planes = image.transpose(2, 0, 1)
+    return planes.tobytes(), cell.bare_facts(planes.shape)
