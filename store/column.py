@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from batchwell.store.cells import Ints
 from batchwell.store.columns import column_of
 from batchwell.store.columns.base import FileType, Values
+from batchwell.store.columns.media import MediaType
 from batchwell.store.errors import DataError, OptionError, RowError
 from batchwell.store.indexing import Many, rows_of
 from batchwell.store.nulls import around_nulls, each_of, first_of
@@ -32,7 +33,15 @@ class Column:
     def __len__(self) -> int:
         return len(self._source)
 
-    def __getitem__(self, key: int | Many) -> Any:
+    def __getitem__(self, key: int | Many | tuple[int, int | Many]) -> Any:
+        """Rows; or in video and audio, a row and which of its frames or samples."""
+        if isinstance(key, tuple) and isinstance(self._type, MediaType):
+            if len(key) != 2 or not rows_of(key[0], len(self))[1]:
+                raise RowError(
+                    f"Choose one row and then a part of it, as in [3, 10:20], not "
+                    f"{reprlib.repr(key)}."
+                )
+            return None if (reader := self[key[0]]) is None else reader[key[1]]
         rows, single = rows_of(key, len(self))
         return first_of(self.decode(rows)) if single else self.decode(rows)
 
@@ -60,6 +69,8 @@ class Column:
 
     def _decoded(self, rows: Ints) -> Values:
         kind = self._source.schema[self._name]
+        if isinstance(kind, MediaType):
+            return [kind.reader.at(self._source, self._name, row) for row in rows.tolist()]
         if not len(rows):
             return [] if kind.varies else kind.decode(np.empty(0, kind.record))
         cells = self._source.cells(self._name, rows)
