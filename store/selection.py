@@ -1,10 +1,14 @@
 """Some rows of another source."""
 
+from functools import cached_property
 from typing import Any, TypeVar
 
-from batchwell.store.cells import Cells, Convert, Flags, Ints, Records
+import numpy as np
+
+from batchwell.store.cells import Blobs, Cells, Convert, Flags, Ints, Records
+from batchwell.store.columns import ColumnType, Schema
 from batchwell.store.columns.base import Values
-from batchwell.store.source import ReadPart, Source, digest
+from batchwell.store.source import ReadPart, Source, Zones, digest
 
 T = TypeVar("T")
 
@@ -12,13 +16,14 @@ T = TypeVar("T")
 class Selection(Source):
     """The `rows` of `base`, in that order. It copies no data, and `base` is never a selection."""
 
-    def __init__(self, source: Source, rows: Ints) -> None:
+    def __init__(self, source: Source, rows: Ints, schema: Schema | None = None) -> None:
+        """`schema`, if given, holds some of the source's columns."""
         self.base: Source = source.base if isinstance(source, Selection) else source
         self.rows: Ints = source.rows[rows] if isinstance(source, Selection) else rows
-        self.schema, self.origin = source.schema, source.origin
+        self.schema, self.origin = source.schema if schema is None else schema, source.origin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Selection, (self.base, self.rows)
+        return Selection, (self.base, self.rows, dict(self.schema))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,6 +50,13 @@ class Selection(Source):
     def part_reader(self, column: str, row: int) -> tuple[ReadPart, Any]:
         return self.base.part_reader(column, int(self.rows[row]))
 
+    def zones(self, column: str) -> Zones | None:
+        if not (len(self) and self._ascends) or (zones := self.base.zones(column)) is None:
+            return None
+        starts = self.rows.searchsorted(zones.starts)
+        used = np.diff(starts, append=len(self)) > 0
+        return Zones(starts[used], zones.known[used], zones.low[used], zones.high[used])
+
     def ids(self, rows: Ints) -> Ints:
         return self.base.ids(self.rows[rows])
 
@@ -53,3 +65,34 @@ class Selection(Source):
 
     def describe(self, row: int) -> str:
         return self.base.describe(int(self.rows[row]))
+
+    @cached_property
+    def _ascends(self) -> bool:
+        return bool((self.rows[1:] >= self.rows[:-1]).all())
+
+
+def base_and_rows(source: Source) -> tuple[Source, Ints]:
+    """The source that is no selection behind `source`, and which rows of it `source` is."""
+    if isinstance(source, Selection):
+        return source.base, source.rows
+    return source, np.arange(len(source))
+
+
+def rows_of_ids(source: Source, ids: Ints) -> Ints:
+    """The first row that has each id, or -1."""
+    return places_in(source.ids(np.arange(len(source))), ids)
+
+
+def places_in(values: Ints, wanted: Ints) -> Ints:
+    """Where each of `wanted` first stands in `values`, or -1."""
+    if not len(values):
+        return np.full(len(wanted), -1)
+    order = np.argsort(values, kind="stable")
+    places = order.take(values.searchsorted(wanted, sorter=order), mode="clip")
+    return np.where(values[places] == wanted, places, -1)
+
+
+def no_cells(column: ColumnType[Any]) -> Cells:
+    """The cells of no rows, which a source need not be able to read."""
+    empty = np.empty(0, column.record)
+    return Blobs.of([], empty) if column.varies else empty

@@ -1,26 +1,29 @@
 """Reading rows and columns of any source."""
 
-import math
 import os
-from collections.abc import Iterator, Sequence
-from numbers import Real
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from batchwell.store.cells import Ints
 from batchwell.store.column import Column
-from batchwell.store.columns import Schema
-from batchwell.store.errors import OptionError, whole
-from batchwell.store.hashing import mix, to_unit
+from batchwell.store.columns import Schema, column_of
+from batchwell.store.concatenation import concatenate
+from batchwell.store.errors import OptionError
 from batchwell.store.indexing import Many, rows_of
 from batchwell.store.nulls import first_of
 from batchwell.store.query import matching_rows
+from batchwell.store.query.functions import Predicate
+from batchwell.store.query.keys import plain_key, rows_with_ids
 from batchwell.store.selection import Selection
 from batchwell.store.source import Source
+from batchwell.store.splitting import split_rows
 
 if TYPE_CHECKING:
     import pyarrow
 
+    from batchwell.store.checking import Report
     from batchwell.store.export import Exported
 
 
@@ -49,10 +52,10 @@ class View:
         """A name gives a column, a position gives that row's values, and the rest give a view."""
         if isinstance(key, str):
             return Column(self.source, key)
-        rows, single = rows_of(key, len(self))
+        rows, single = rows_of(plain_key(key), len(self))
         if single:
             return {name: first_of(Column(self.source, name).decode(rows)) for name in self.schema}
-        return View(Selection(self.source, rows), splits=self.splits)
+        return self._of(rows)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         columns = [self[name] for name in self.schema]
@@ -62,12 +65,32 @@ class View:
     def __repr__(self) -> str:
         return f"<View: {len(self)} rows, {dict(self.schema)}>"
 
-    def filter(self, expression: str) -> "View":
-        """The rows where `expression` holds, such as "label == 'dog' and image.width >= 224".
+    def filter(self, test: str | Predicate, /) -> "View":
+        """The rows that `test` is true of, such as "label == 'dog' and image.width >= 224".
 
-        It has Python's syntax, and is parsed, never run. Only the columns that it names are read.
+        Text has Python's syntax, and is parsed, never run. A function takes a row as a mapping,
+        and returns a bool. Either way, only the columns that it uses are read.
         """
-        return self[matching_rows(self.source, expression)]
+        return self._of(matching_rows(self.source, test))
+
+    def by_id(self, ids: Any) -> "View":
+        """The rows with these ids, in that order. They may be a tensor, such as `batch["_id"]`."""
+        return self._of(rows_with_ids(self.source, ids))
+
+    def select(self, columns: Sequence[str]) -> "View":
+        """The same rows with only these columns."""
+        if isinstance(columns, str) or not (names := list(columns)):
+            raise OptionError(f"columns is a list of one or more names, not {columns!r}.")
+        schema = {name: column_of(self.schema, name) for name in names}
+        return View(Selection(self.source, np.arange(len(self)), schema), splits=self.splits)
+
+    def check(
+        self, rules: Sequence[str] = (), *, duplicates: bool = True, progress: bool = True
+    ) -> "Report":
+        """Finds unreadable values, duplicate files, class sizes, and the rows that fail `rules`."""
+        from batchwell.store.checking import check
+
+        return check(self.source, rules, duplicates=duplicates, progress=progress)
 
     def to_arrow(self, columns: Sequence[str] | None = None) -> "pyarrow.Table":
         """These columns, or all, as a table for pandas, Polars or DuckDB."""
@@ -86,33 +109,29 @@ class View:
 
         return export(self.source, dest, format, options, progress=progress)
 
-    def split(self, shares: Sequence[float], *, seed: int = 0) -> tuple["View", ...]:
+    def split(
+        self, shares: Sequence[float], *, seed: int = 0, stratify: str | None = None
+    ) -> tuple["View", ...]:
         """Deals the rows into views of about these shares, which must add up to 1.
 
         A row's side depends only on `seed` and its id, so it stays there as the dataset grows.
-        Splitting a side again draws anew.
+        With `stratify`, each class of that column gets the shares exactly instead, for these rows
+        only. Splitting a side again draws anew.
         """
-        given = np.asarray(shares, object)
-        if given.ndim != 1 or not all(isinstance(one, Real) and float(one) > 0 for one in given):
-            raise OptionError(f"shares is a list of positive fractions, not {shares!r}.")
-        given = given.astype(float)
-        if not math.isclose(given.sum(), 1, abs_tol=1e-6):
-            raise OptionError(f"shares must add up to 1, and {shares!r} gives {given.sum():g}.")
-        ids = self.source.ids(np.arange(len(self))).astype(np.uint64)
-        # The draws that chose these rows cover only part of 0..1, so they cannot divide them again.
-        key = mix(np.array([whole("seed", seed, 0)], np.uint64), _SPLIT + np.uint64(self.splits))
-        sides = given.cumsum()[:-1].searchsorted(to_unit(mix(key, ids)), "right")
-        views = tuple(
-            View(Selection(self.source, np.flatnonzero(sides == side)), splits=self.splits + 1)
-            for side in range(len(given))
-        )
-        for share, view in zip(shares, views, strict=True):
-            if not len(view):
-                raise OptionError(
-                    f"The share {share} got none of the {len(self)} rows with seed {seed}. "
-                    "Use a larger share or another seed."
-                )
-        return views
+        sides = split_rows(self.source, shares, seed, self.splits, stratify)
+        return tuple(View(Selection(self.source, rows), splits=self.splits + 1) for rows in sides)
+
+    def _of(self, rows: Ints) -> "View":
+        return View(Selection(self.source, rows), splits=self.splits)
 
 
-_SPLIT = np.uint64(0x73706C6974)  # Keeps splits apart from a loader's draws of the same seed.
+def concat(views: Iterable[View]) -> View:
+    """The rows of all `views`, in order, which have the same columns. It copies no data.
+
+    Classes are matched by name. Each dataset after the first has its ids raised by a further 2**40.
+    """
+    given = list(views) if isinstance(views, Iterable) and not isinstance(views, View) else []
+    if not given or not all(isinstance(view, View) for view in given):
+        raise OptionError("concat takes a list of one or more datasets or views.")
+    splits = max(view.splits for view in given)
+    return View(concatenate([view.source for view in given]), splits=splits)

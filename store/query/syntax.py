@@ -2,6 +2,7 @@
 
 import ast
 import re
+import reprlib
 import warnings
 from typing import TypeVar
 
@@ -23,7 +24,9 @@ class Expression:
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
-            raise OptionError(f"""A filter is text, such as "label == 'dog'", not {text!r}.""")
+            raise OptionError(
+                f"""A filter is text, such as "label == 'dog'", not {reprlib.repr(text)}."""
+            )
         if not text.strip():
             raise OptionError("""The filter is empty. Write one such as "label == 'dog'".""")
         if len(text) > MAX_CHARACTERS:

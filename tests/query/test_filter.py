@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from query.tables import Watched
 from sources.samples import folder
 
 import batchwell as bw
-from batchwell.store import query
-from batchwell.store.format.reader import ColumnReader
 
 COLUMNS = {
     "label": (bw.Label(["cat", "dog", "fox"]), ["cat", "dog", "fox", "dog"]),
@@ -21,7 +20,18 @@ COLUMNS = {
     "ok": (bw.Array("bool"), [True, False, False, True]),
     "name": (bw.Text(), ["a", "a\0", "é `b`", "dog"]),
     "größe (cm)": (bw.Array("int16", (1,)), [[1], [2], [3], [4]]),
-    "box": (bw.Array("float32", (2,)), np.zeros((4, 2))),
+    "box": (bw.Array("float32", (2,)), [[0, 1], [2, 3], [4, 0.1], [6, 7]]),
+    "cloud": (bw.Points(), [np.zeros((count, 3)) for count in (0, 1, 5, 2)]),
+    "mask": (bw.Mask(), [np.zeros((2, side), np.uint8) for side in (2, 4, 6, 8)]),
+    "seen": (
+        bw.Boxes(["car", "pedestrian"]),
+        [{"boxes": [[0, 0, 1, 1]] * len(of), "labels": of} for of in ([], [0, 1], [0], [1, 1, 1])],
+    ),
+    "time": (
+        bw.Timestamp(),
+        ["2024-05-01", "2024-05-01T00:00:00.000000001", "1969-12-31T23:59:59.5", "2025-01-01"],
+    ),
+    "day": (bw.Timestamp("s"), ["2024-05-01", "2024-05-01", "1969-12-31T23:59:59", "3000-01-01"]),
     "image": (bw.Image(), [np.zeros((side, 5), np.uint8) for side in (2, 4, 6, 8)]),
 }
 
@@ -84,6 +94,27 @@ def ids(view, expression):
         ("image.height > image.width", [2, 3]),
         ("image.width - `image`.height < -1", [3]),
         ("  _id % 2 == 1\n  and not\n ok ", [1]),
+        ("box[0] > 3 or box[-1] == 1", [0, 2, 3]),
+        ("box[1] == 0.1", [2]),
+        ("abs(signed) == 128 or abs(score) > abs(-1)", [0, 3]),
+        ("len(name) == 5", [2]),
+        ("len(cloud) >= 2", [2, 3]),
+        ("mask.width > image.width", [2, 3]),
+        ("'pedestrian' in seen", [1, 3]),
+        ("0 not in seen and len(seen) > 0", [3]),
+        ("name.str.startswith('a') and not name.endswith('a')", [1]),
+        ("label.str.contains('o')", [1, 2, 3]),
+        ("(small > 3) != ok", [0, 1, 2, 3]),
+        ("score.isna()", [2]),
+        ("score is None or image.isnull()", []),
+        ("time == '2024-05-01T02:00+02:00'", [0]),
+        ("'2024-05-01' < time <= '2024-05-01T00:00:00.000000001Z'", [1]),
+        ("time < '9999-01-01' and time in ['2025-01-01', '0001-01-01']", [3]),
+        ("day < '2024-05-01T00:00:00.5'", [0, 1, 2]),
+        ("day == '2024-05-01T00:00:00.5'", []),
+        ("time == day", [0]),
+        ("time > day", [1, 2]),
+        ("day >= time", [0, 3]),
         ("1 < 2", [0, 1, 2, 3]),
         ("False", []),
     ],
@@ -120,9 +151,27 @@ def test_an_expression_picks_its_rows(ds, expression, rows):
         ("box > 0", "one number or text a row"),
         ("image > 0", r"image\.width"),
         ("image.widht > 0", "Did you mean 'width'"),
-        ("name.size > 0", "Only an image"),
-        ("len(name) > 0", "only columns"),
-        ("name == None", "only columns"),
+        ("name.size > 0", "no attribute 'size'"),
+        ("[x for x in name]", "only columns"),
+        ("name == None", "x is None"),
+        ("max(small) > 0", "calls only"),
+        ("name.str.upper('a')", "calls only"),
+        ("name.str.contains('a', case=False)", "calls only"),
+        ("name.str.contains('a|b')", r"write 'a\|b' in name"),
+        ("small.str.startswith('1')", "a number, not text"),
+        ("len(small) > 0", "len takes text"),
+        ("box[2] > 0", r"shape is \(2,\)"),
+        ("box[0, 0] > 0", "not one number"),
+        ("box[small] > 0", "constant whole number"),
+        ("cloud[0] > 0", "fixed shape"),
+        ("cloud > 0", r"Use len\(cloud\)"),
+        ("abs(big) > 0", r"\(abs\(big\)\).*does not fit"),
+        ("time > 5", "a timestamp, and the other is a number"),
+        ("time > 'yesterday'", "character 1.*a moment such as"),
+        ("time - day > 0", "Arithmetic needs numbers"),
+        ("'bus' in seen", "no class 'bus'"),
+        ("seen == seen", "Boxes are not compared"),
+        ("(ok and ok) == ok", "Joined conditions"),
         ("ok # and small > 1", "no comments"),
         ("big + 1 > 0", r"\(big \+ 1\).*does not fit"),
         ("-big > 0", "does not fit"),
@@ -133,7 +182,7 @@ def test_an_expression_picks_its_rows(ds, expression, rows):
         ("2 ** signed > 0", "negative power"),
         (" ", "empty"),
         ("ok\0", "null"),
-        (len, "A filter is text"),
+        (5, "A filter is text"),
         pytest.param("not " * 60 + "ok", "nests deeper", id="deep"),
         pytest.param("-" * 50_000 + "1", "nests deeper", id="deeper"),
         pytest.param("1+" * 40_000 + "1", "nests deeper", id="long sum"),
@@ -163,16 +212,11 @@ def test_filters_compose_and_keep_order_and_ids(ds):
 
 
 def test_only_named_columns_are_read_in_steps_and_no_pixels(ds, monkeypatch):
-    reads, read = [], ColumnReader.read
-
-    def noted(self, rows):
-        reads.append((self._column, len(rows)))
-        return read(self, rows)
-
-    monkeypatch.setattr(ColumnReader, "read", noted)
-    monkeypatch.setattr(query, "STEP_ROWS", 3)
-    assert ids(ds, "small > 0 and image.height > 4 and small < 255") == [3]
-    assert reads == [(bw.Array("uint8"), 3), (bw.Array("uint8"), 1)]
+    watched = Watched(ds)
+    monkeypatch.setattr("batchwell.store.query.STEP_ROWS", 3)
+    test = "small > 0 and image.height > 4 and small < 255 and len(cloud) < len(seen)"
+    assert ids(bw.View(watched), test) == [3]
+    assert watched.reads == [("small", [0, 1, 2]), ("small", [3])]
 
 
 def test_a_folder_is_filtered_in_place(tmp_path):
