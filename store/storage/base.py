@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from batchwell.store.cells import Buffer, Bytes, Ints
-from batchwell.store.errors import StorageError
+from batchwell.store.errors import OptionError, StorageError
 
 
 class Ranges(NamedTuple):
@@ -29,6 +29,9 @@ class Storage(ABC):
     """Named, immutable objects. Safe across threads and `fork`. A failure is a `StorageError`."""
 
     location: str
+    """Where the objects are. It holds no secret."""
+    is_remote: bool = False
+    """Whether each read costs a round trip, so that few large ones beat many small ones."""
 
     @abstractmethod
     def read(self, name: str, offset: int = 0, size: int | None = None) -> bytes | None:
@@ -36,7 +39,10 @@ class Storage(ABC):
 
     @abstractmethod
     def create(self, name: str, pieces: Sequence[Buffer]) -> bool:
-        """Stores the joined pieces, atomically and durably. False if the name is taken."""
+        """Stores the joined pieces, atomically and durably. False if the name is taken.
+
+        Where it is taken by the very same bytes, the answer may be either.
+        """
 
     @abstractmethod
     def write_hint(self, name: str, data: bytes) -> None:
@@ -57,8 +63,22 @@ class Storage(ABC):
         """Like `read`, for an object that a version refers to."""
         data = self.read(name, offset, size)
         if data is None:
-            raise StorageError(f"{self.location}/{name} is missing. Restore it from a backup.")
+            raise self.missing(name)
         return data
+
+    def missing(self, name: str) -> StorageError:
+        return StorageError(f"{self.location}/{name} is missing. Restore it from a backup.")
+
+    def parent(self) -> "tuple[Storage, str]":
+        """The storage of the folder above this one, and this one's name in it."""
+        raise OptionError(f"There is no folder above {self.location}.")
+
+    def uncached(self) -> "Storage":
+        """The same objects, read from where they live and never from a copy."""
+        return self
+
+    def forget(self, name: str) -> None:  # noqa: B027
+        """Drops any copy of an object that proved damaged, so that its repair will be seen."""
 
     def read_ranges(self, ranges: Ranges, out: Bytes) -> None:
         """Reads `ranges` end to end into `out`. What lies past an object's end reads as zeros."""

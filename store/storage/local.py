@@ -78,6 +78,9 @@ class LocalStorage(Storage):
                 else:
                     yield Listed(f"{inside}/{file}".lstrip("/"), status.st_size, status.st_mtime)
 
+    def parent(self) -> tuple[Storage, str]:
+        return LocalStorage(self.root.parent), self.root.name
+
     @contextmanager
     def _staged(
         self, name: str, pieces: Sequence[Buffer], *, durable: bool

@@ -39,6 +39,10 @@ class MemoryStorage(Storage):
         self.objects.pop(name, None)
         self._times.pop(name, None)
 
+    def parent(self) -> tuple[Storage, str]:
+        above, _, name = self.location.removeprefix("memory://").rpartition("/")
+        return self.named(above), name
+
     def listing(self, prefix: str = "") -> Iterator[Listed]:
         for name, data in self.objects.copy().items():
             if name.startswith(prefix):

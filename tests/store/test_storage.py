@@ -4,6 +4,7 @@ import os
 import pickle
 import stat
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +15,13 @@ from batchwell.store.storage import LocalStorage, storage_at
 from batchwell.store.storage.base import Ranges
 
 DATA = bytes(range(200))
+
+
+@pytest.fixture(params=["local", "memory", "s3"])
+def storage(request, tmp_path):
+    if request.param == "s3":
+        return storage_at(request.getfixturevalue("bucket"))
+    return storage_at(tmp_path / "data.well" if request.param == "local" else "memory://")
 
 
 def test_an_object_is_its_joined_pieces(storage):
@@ -84,6 +92,27 @@ def test_ranges_are_read_end_to_end_with_zeros_past_the_end(storage, count, firs
     storage.read_ranges(Ranges("ab", which, offsets, np.full(count, 7)), out)
     pieces = (objects[i][at : at + 7] for i, at in zip(which, offsets, strict=True))
     assert out.tobytes() == b"".join(piece.ljust(7, b"\0") for piece in pieces)
+
+
+def test_ranges_may_overlap_be_empty_and_come_in_any_order(storage):
+    rng = np.random.default_rng(0)
+    data = rng.bytes(9 << 20)
+    storage.create("a", [data])
+    offsets = np.array([*rng.integers(0, 1 << 20, 60), 5, 10 << 20, 1])
+    sizes = np.array([*rng.integers(0, 30_000, 60), 0, 3, len(data) + 5])
+    out = np.ones(sizes.sum(), np.uint8)
+    storage.read_ranges(Ranges("a", 0 * sizes, offsets, sizes), out)
+    pieces = (data[at : at + n].ljust(n, b"\0") for at, n in zip(offsets, sizes, strict=True))
+    assert out.tobytes() == b"".join(pieces)
+
+
+def test_a_listing_gives_names_as_written_with_sizes_and_times(storage):
+    name = "data/a b%20#é?.tar"
+    storage.create(name, [DATA])
+    [listed] = storage.listing()
+    assert listed[:2] == (name, len(DATA))
+    assert abs(listed.time - time.time()) < 60
+    assert storage.read(name) == DATA
 
 
 @pytest.mark.parametrize("count", [1, 20])
