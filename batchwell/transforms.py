@@ -3,6 +3,7 @@
 from batchwell.layers.transforms.colour import ColorJitter, Grayscale, Normalize
 from batchwell.layers.transforms.geometry import (
     CenterCrop,
+    Pad,
     RandomCrop,
     RandomFlip,
     RandomResizedCrop,
@@ -14,6 +15,7 @@ __all__ = [
     "ColorJitter",
     "Grayscale",
     "Normalize",
+    "Pad",
     "RandomCrop",
     "RandomFlip",
     "RandomResizedCrop",

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchwell.layers.engine.delivery import Batch, Delivery, Output, Scalings, names_in, pick
+from batchwell.layers.engine.delivery import (
+    Batch,
+    Delivery,
+    Output,
+    Scalings,
+    map_values,
+    names_in,
+    narrowed,
+    pick,
+)
 from batchwell.layers.loader import Loader
 from batchwell.layers.schedule import Schedule
 from batchwell.store.columns.array import exactly
@@ -91,7 +100,7 @@ class _Arrays(Delivery):
     sharding: Sharding | None
     x64: bool
     names: tuple[str, ...]
-    """The columns to send, if not all of them."""
+    """The columns and fields to send, if not all of them."""
 
     @property
     def gpu(self) -> int | None:
@@ -100,10 +109,10 @@ class _Arrays(Delivery):
 
     def send(self, batch: Batch) -> Batch:
         with jax.enable_x64(self.x64), jax.default_device(self.device):
-            sent = {name: self._put(name, batch[name]) for name in batch if self._wants(name)}
+            sent = {n: self._put(n, column) for n, column in narrowed(batch, self.names).items()}
         # `batch` keeps its buffers out of the pool until the copies have read them.
         jax.block_until_ready(sent)  # type: ignore[no-untyped-call]
-        return batch | sent
+        return sent
 
     def receiver(self, scalings: Scalings) -> Callable[[Batch], Batch]:
         factors = {name: jax.device_put(s) for name, s in scalings.items() if self._wants(name)}
@@ -116,8 +125,10 @@ class _Arrays(Delivery):
 
     def _put(self, name: str, column: Any) -> Any:
         if isinstance(column, list):
-            return list(map(partial(_put_value, name), column))
-        array = _narrowed(name, column)
+            return map_values(partial(_put_value, name), np.ndarray | np.number | np.bool_, column)
+        if isinstance(column, dict):
+            return {key: self._put(f"{name}.{key}", array) for key, array in column.items()}
+        array = _canonical(name, column)
         if self.sharding is None:
             return jax.device_put(array)  # Uncommitted, so that `jit` may move it.
         try:
@@ -128,11 +139,10 @@ class _Arrays(Delivery):
 
 def _put_value(name: str, value: Any) -> Any:
     """A ragged column has no first axis to spread, so its arrays go to one device."""
-    is_number = isinstance(value, np.ndarray | np.number | np.bool_)
-    return jax.device_put(_narrowed(name, np.asarray(value))) if is_number else value
+    return jax.device_put(_canonical(name, np.asarray(value)))
 
 
-def _narrowed(name: str, array: NDArray[Any]) -> NDArray[Any]:
+def _canonical(name: str, array: NDArray[Any]) -> NDArray[Any]:
     """`array` in the dtype that JAX will give it. Left to itself, JAX wraps what does not fit."""
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)
     try:
@@ -140,7 +150,7 @@ def _narrowed(name: str, array: NDArray[Any]) -> NDArray[Any]:
     except DataError as error:
         raise DataError(
             f"Column {name!r}: {error} JAX keeps 64 bits only after "
-            'jax.config.update("jax_enable_x64", True).'
+            'jax.config.update("jax_enable_x64", True). Or leave it out with output=.'
         ) from None
 
 

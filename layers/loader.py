@@ -7,8 +7,11 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from time import perf_counter
 from typing import Any, Literal
 
+import numpy as np
+
 from batchwell.layers import ranks
-from batchwell.layers.engine.delivery import Batch, Delivery
+from batchwell.layers.engine.contents import Contents, Forms, Padded
+from batchwell.layers.engine.delivery import Batch, Delivery, map_values
 from batchwell.layers.engine.jobs import Made
 from batchwell.layers.engine.line import Line, Setup
 from batchwell.layers.engine.prefetch import Prefetcher
@@ -48,6 +51,8 @@ class Loader:
         columns: Iterable[str] | None = None,
         transforms: Iterable[Transform | Function] = (),
         ragged: Iterable[str] = (),
+        padded: Padded = (),
+        mask_fill: int = 0,
         shard: tuple[int, int] | Literal["auto"] | None = None,
         last: Literal["keep", "drop", "pad", "wrap", "endless"] = "keep",
         on_error: Literal["raise", "skip"] = "raise",
@@ -66,9 +71,13 @@ class Loader:
             raise OptionError(f"shuffle is True or False, not {shuffle!r}.")
         if threads is None:
             threads = max(usable_cores() // ranks.local_ranks(), 1)
+        contents = Contents(source.schema, columns, mask_fill)
+        recipe = Recipe(contents, transforms)
         self.setup = Setup(
             source,
-            Recipe(source.schema, columns, transforms, ragged),
+            contents,
+            recipe,
+            Forms(contents, recipe.channels, ragged, padded, recipe.has_functions),
             Order(source, whole("seed", seed, 0), bool(shuffle), weights),
             Schedule(
                 len(source), whole("batch_size", batch_size), *ranks.resolve_shard(shard), last
@@ -124,7 +133,9 @@ class Loader:
         cursor = self._progress.upcoming
         if not self.setup.schedule.steps_from(cursor.position):
             cursor = Cursor(cursor.epoch + 1, 0)
-        batch: Batch = self._queue(delivery).get(cursor).batch
+        made = self._queue(delivery).get(cursor, peek=True)
+        # The queue hands this batch over again, and the caller may change the one it gets here.
+        batch: Batch = map_values(np.ndarray.copy, np.ndarray, made.batch)
         return batch
 
     @property

@@ -1,5 +1,6 @@
 """TensorFlow: the loader as a `tf.data.Dataset`, for Keras or a loop of your own."""
 
+import json
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from batchwell.layers.engine.delivery import Batch, Delivery, Output, names_in, pick
+from batchwell.layers.engine.delivery import Batch, Delivery, Output, names_in, narrowed, pick
 from batchwell.layers.loader import Loader
-from batchwell.store.columns import Array
+from batchwell.store.columns import Array, Boxes, Json, Points
 from batchwell.store.errors import DataError, MissingExtraError
 from batchwell.store.native.scratch import aligned
 
@@ -27,17 +28,19 @@ Shape: TypeAlias = tuple[int | None, ...]
 def batches(loader: Loader, *, output: Output = None) -> Any:
     """A `tf.data.Dataset` of the loader's batches, with images as NHWC. One pass is one epoch.
 
-    Text is `tf.string`, and a ragged column is a `tf.RaggedTensor`. With `output`, such as
-    `("image", "label")`, batches are the tuples that Keras takes.
+    Text and JSON are `tf.string`, a ragged column is a `tf.RaggedTensor`, and boxes are a dict of
+    them. With `output`, such as `("image", "label")`, batches are the tuples that Keras takes.
     """
-    schedule = loader.setup.schedule
-    delivery = _Arrays(tuple(names_in(output)), _inner_shapes(loader))
-    first = loader.peek(delivery)
-    pick(first, output)  # A wrong name is refused here, where the error is still our own.
+    schedule, kinds = loader.setup.schedule, loader.setup.contents.kinds
+    jsons = frozenset(name for name, kind in kinds.items() if isinstance(kind, Json))
+    delivery = _Arrays(tuple(names_in(output)), _inner_shapes(loader), jsons)
     rows = None if schedule.last == "keep" else schedule.batch_size
-    specs = {name: _spec(first[name], rows) for name in delivery.names or first}
+    specs = {
+        name: _spec(column, rows, _open_axes(loader, name))
+        for name, column in loader.peek(delivery).items()
+    }
     # A `map` costs time at every step, so it is there only to put ragged columns together.
-    has_ragged = any(isinstance(spec, _Ragged) for spec in specs.values())
+    has_ragged = any(map(_is_ragged, specs.values()))
     shape = {name: name for name in specs} if has_ragged else output
 
     alive = weakref.ref(loader)  # TensorFlow never lets go of a generator's function.
@@ -105,25 +108,53 @@ class _Arrays(Delivery):
     """TensorFlow wraps an aligned array as it is, and holds it for as long as the tensor lives."""
 
     names: tuple[str, ...]
-    """The columns to send, if not all of them."""
+    """The columns and fields to send, if not all of them."""
     inner_shapes: Mapping[str, Shape]
+    jsons: frozenset[str]
 
     def send(self, batch: Batch) -> Batch:
-        return batch | {
-            name: _flatten(name, column, self.inner_shapes.get(name, ()))
-            for name, column in batch.items()
-            if isinstance(column, list) and (name in self.names or not self.names)
-        }
+        return {name: self._sent(name, c) for name, c in narrowed(batch, self.names).items()}
+
+    def _sent(self, name: str, column: Any) -> Any:
+        if not isinstance(column, list):
+            return column
+        if name in self.jsons:
+            return _flatten(name, [_json_text(name, value) for value in column], ())
+        if any(value is None for value in column):
+            raise DataError(
+                f"Column {name!r} has a null, which a tensor cannot hold. Filter such rows out, "
+                "fill them in a function, or leave the column out with output= or columns=."
+            )
+        if all(isinstance(row, dict) and row.keys() == column[0].keys() for row in column):
+            return {k: self._sent(f"{name}.{k}", [row[k] for row in column]) for k in column[0]}
+        return _flatten(name, column, self.inner_shapes.get(name, ()))
 
 
 def _inner_shapes(loader: Loader) -> dict[str, Shape]:
     """The sizes of each column's last axes, as far as its type fixes them."""
-    arrays = {
-        name: tuple(takewhile(bool, reversed(kind.shape)))[::-1]
-        for name, kind in loader.setup.source.schema.items()
-        if isinstance(kind, Array)
-    }
-    return arrays | {name: (channels,) for name, channels in loader.setup.recipe.channels.items()}
+    shapes: dict[str, Shape] = {}
+    for name, kind in loader.setup.contents.kinds.items():
+        if isinstance(kind, Array):
+            shapes[name] = tuple(takewhile(bool, reversed(kind.shape)))[::-1]
+        elif isinstance(kind, Points):
+            shapes[name] = (kind.dimensions,)
+        elif isinstance(kind, Boxes):
+            shapes[f"{name}.boxes"] = kind.box["boxes"].shape
+    return shapes | {name: (channels,) for name, channels in loader.setup.recipe.channels.items()}
+
+
+def _open_axes(loader: Loader, name: str) -> tuple[int, ...]:
+    """The axes of a row that are padded to each batch's largest."""
+    padded = loader.setup.forms.padded
+    padding = padded.get(name) or padded.get(name.rpartition(".")[0])
+    return padding.axes if padding and padding.lengths is None else ()
+
+
+def _json_text(name: str, value: object) -> str:
+    try:
+        return json.dumps(Json().detached(value))
+    except DataError as error:
+        raise error.within(f"Column {name!r} comes as JSON text") from None
 
 
 def _flatten(name: str, values: list[Any], inner: Shape) -> Any:
@@ -146,15 +177,26 @@ def _flatten(name: str, values: list[Any], inner: Shape) -> Any:
     return _Ragged(np.concatenate(flat), lengths)
 
 
-def _spec(column: Any, rows: int | None) -> Any:
+def _spec(column: Any, rows: int | None, open_axes: tuple[int, ...] = ()) -> Any:
+    if isinstance(column, dict):
+        return {key: _spec(inner, rows, open_axes) for key, inner in column.items()}
     if isinstance(column, _Ragged):
         outer, *inner = column.lengths
         lengths = (_spec(outer, rows), *(_spec(lengths, None) for lengths in inner))
         return _Ragged(_spec(column.values, None), lengths)
-    return tf.TensorSpec((rows, *column.shape[1:]), tf.as_dtype(column.dtype))
+    shape = (None if axis in open_axes else side for axis, side in enumerate(column.shape[1:]))
+    return tf.TensorSpec((rows, *shape), tf.as_dtype(column.dtype))
+
+
+def _is_ragged(column: Any) -> bool:
+    if isinstance(column, dict):
+        return any(map(_is_ragged, column.values()))
+    return isinstance(column, _Ragged)
 
 
 def _assemble(column: Any) -> Any:
+    if isinstance(column, dict):
+        return {key: _assemble(inner) for key, inner in column.items()}
     if isinstance(column, _Ragged):
         return tf.RaggedTensor.from_nested_row_lengths(*column, validate=False)
     return column

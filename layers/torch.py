@@ -8,11 +8,20 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from batchwell.layers.engine.delivery import Batch, Delivery, Output, Scalings, names_in, pick
+from batchwell.layers.engine.delivery import (
+    Batch,
+    Delivery,
+    Output,
+    Scalings,
+    map_values,
+    names_in,
+    pick,
+)
 from batchwell.layers.loader import Loader
 from batchwell.store.columns import Image, column_of
-from batchwell.store.errors import MissingExtraError, OptionError
+from batchwell.store.errors import DataError, MissingExtraError, OptionError
 from batchwell.store.images.pillow import to_8_bit
+from batchwell.store.nulls import without_nulls
 from batchwell.store.view import View
 
 try:
@@ -56,18 +65,6 @@ class Batches(IterableDataset[Any]):
         return (pick(batch, self._output) for batch in self.loader.deliver(self._delivery))
 
 
-def _map_values(function: Callable[[Any], Any], kind: type, batch: Batch) -> Batch:
-    """Applies `function` to each column of that kind, and to such values in a ragged column."""
-
-    def convert(value: Any) -> Any:
-        return function(value) if isinstance(value, kind) else value
-
-    return {
-        name: list(map(convert, column)) if isinstance(column, list) else convert(column)
-        for name, column in batch.items()
-    }
-
-
 @dataclass(frozen=True)
 class _Tensors(Delivery):
     device: torch.device
@@ -75,10 +72,10 @@ class _Tensors(Delivery):
     channels_first = True
 
     def send(self, batch: Batch) -> Batch:
-        tensors = _map_values(torch.from_numpy, np.ndarray, batch)
+        tensors: Batch = map_values(torch.from_numpy, np.ndarray, batch)
         if self.device.type == "cpu":  # `to` would do nothing but release the GIL.
             return tensors
-        return _map_values(lambda tensor: tensor.to(self.device), torch.Tensor, tensors)
+        return dict(map_values(lambda tensor: tensor.to(self.device), torch.Tensor, tensors))
 
 
 @dataclass(frozen=True)
@@ -90,7 +87,7 @@ class _CudaTensors(_Tensors):
     def send(self, batch: Batch) -> Batch:
         stream = _copy_stream(self.device)
         with torch.cuda.device(self.device), torch.cuda.stream(stream):
-            sent = _map_values(self._start_copy, np.ndarray, batch)
+            sent: Batch = map_values(self._start_copy, np.ndarray, batch)
         # Waiting here keeps the pinned buffers out of the pool until the copies have read them,
         # and means that the consumer's stream, whichever it is, has nothing to wait for.
         stream.record_event(torch.cuda.Event(blocking=True)).synchronize()  # type: ignore[no-untyped-call]
@@ -109,7 +106,7 @@ class _CudaTensors(_Tensors):
             # Otherwise the allocator could give this memory to the next copy while the consumer's
             # kernels have yet to read it.
             stream = torch.cuda.current_stream(self.device)
-            _map_values(lambda tensor: tensor.record_stream(stream), torch.Tensor, batch)
+            map_values(lambda tensor: tensor.record_stream(stream), torch.Tensor, batch)
             return batch | {
                 n: (batch[n] - a).mul_(b) for n, (a, b) in factors.items() if n in batch
             }
@@ -168,11 +165,20 @@ class Samples(Dataset[Any]):
             return tuple(map(self._collate, zip(*samples, strict=True), shape))
         if shape not in self._lists:
             return default_collate(list(samples))
-        return [torch.from_numpy(s) if isinstance(s, np.ndarray) else s for s in samples]
+        return map_values(torch.from_numpy, np.ndarray, list(samples))
 
     def _values(self, name: str, rows: Sequence[int]) -> Iterable[Any]:
         values = self.view[name][rows]
-        return map(self._image, values) if name in self._images else values
+        if name in self._lists:
+            return list(values)
+        if (nulls := without_nulls(values)[1]) is not None:
+            raise DataError(
+                f"Column {name!r} is null in row {rows[int(nulls.argmax())]}, which a tensor "
+                "cannot hold. Filter such rows out."
+            )
+        if name in self._images:
+            return map(self._image, values)
+        return list(values.view(np.int64) if values.dtype.kind == "M" else values)
 
     def _image(self, pixels: Any) -> Any:
         image = PIL.Image.fromarray(to_8_bit(pixels)).convert("RGB")

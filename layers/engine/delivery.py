@@ -47,11 +47,40 @@ def pick(batch: Mapping[str, Any], output: Output) -> Any:
         return {key: pick(batch, inner) for key, inner in output.items()}
     if not isinstance(output, str):
         return tuple(pick(batch, inner) for inner in output)
-    if output not in batch:
-        raise ColumnError(
-            f"output names {output!r}, which the batch lacks. {suggest(output, batch)}"
-        )
-    return batch[output]
+    return batch[output] if output in batch else _field(batch, output)
+
+
+def _field(batch: Mapping[str, Any], name: str) -> Any:
+    """For a name such as "boxes.labels", one key of a dict, or of each dict in a list."""
+    head, _, key = name.rpartition(".")
+    column = batch.get(head)
+    rows: list[Any] = (
+        [row for row in column if row is not None] if isinstance(column, list) else [column]
+    )
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise ColumnError(f"output names {name!r}, which the batch lacks. {suggest(name, batch)}")
+    for row in rows:
+        if key not in row:
+            raise ColumnError(f"output names {name!r}, which {head!r} lacks. {suggest(key, row)}")
+    if isinstance(column, list):
+        return [None if row is None else row[key] for row in column]
+    return rows[0][key]
+
+
+def narrowed(batch: Batch, names: Sequence[str]) -> Batch:
+    """Just what `names` name, under those names. With none, it is the whole batch."""
+    return {name: pick(batch, name) for name in names} if names else batch
+
+
+def map_values(function: Callable[[Any], Any], kind: Any, value: Any) -> Any:
+    """`value` with `function` applied to all of that kind in it, down its dicts and lists."""
+    if isinstance(value, kind):
+        return function(value)
+    if type(value) is dict:
+        return {key: map_values(function, kind, item) for key, item in value.items()}
+    if type(value) is list:
+        return [item if type(item) is str else map_values(function, kind, item) for item in value]
+    return value
 
 
 def names_in(output: Output) -> list[str]:

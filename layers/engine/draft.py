@@ -1,13 +1,15 @@
 """A batch while its parts are being written."""
 
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from batchwell.layers.engine.delivery import Batch
+from batchwell.layers.engine.contents import size_key
+from batchwell.layers.engine.delivery import Batch, map_values
+from batchwell.layers.engine.padding import Padding
 from batchwell.layers.engine.stats import Skipped
 from batchwell.store.cells import Ints
 from batchwell.store.errors import DataError, TransformError
@@ -63,14 +65,23 @@ class Draft:
         for slot, value in zip(slots.tolist(), values, strict=True):
             column[slot] = value
 
-    def finish(self, lists: Collection[str], valid: NDArray[np.bool_] | None) -> Batch:
+    def finish(
+        self, lists: Collection[str], padded: Mapping[str, Padding], valid: NDArray[np.bool_] | None
+    ) -> Batch:
         """The batch, in which good rows stand in for skipped ones. `valid` marks the others."""
         if self.skipped:
             self._fill_skipped()
-        batch = {name: self._columns[name] for name in self._keys}
-        for name, column in batch.items():
-            if isinstance(column, list) and name not in lists:
+        batch = {}
+        for name in self._keys:
+            column = self._columns[name]
+            if name in padded:
+                batch[name], batch[size_key(name)] = padded[name].stack(
+                    name, column, self._pool.take
+                )
+            elif isinstance(column, list) and name not in lists:
                 batch[name] = self._stacked(name, column)
+            else:
+                batch[name] = column
         if valid is not None:
             valid[list(self.skipped)] = False
             batch["_valid"] = valid
@@ -82,8 +93,7 @@ class Draft:
             raise DataError(f"No row of a batch could be loaded. {self.skipped[0].message}")
         for turn, slot in enumerate(sorted(self.skipped)):
             for column in (self._rows, *self._columns.values()):
-                value = column[good[turn % len(good)]]
-                column[slot] = value.copy() if isinstance(value, np.ndarray) else value
+                column[slot] = map_values(np.copy, np.ndarray, column[good[turn % len(good)]])
 
     def _stacked(self, name: str, values: list[Any]) -> Any:
         """One array of a function's numbers. Anything else, such as text, stays a list."""
@@ -107,5 +117,5 @@ class Draft:
         )
         return DataError(
             f"Column {name!r} cannot be stacked: {found}. Add a transform that fixes the size, "
-            f"such as Resize((224, 224)), or get a list with ragged=[{name!r}]."
+            f"such as Resize((224, 224)), or set padded=[{name!r}] or ragged=[{name!r}]."
         )

@@ -71,11 +71,11 @@ class Job:
             return
         if self._errors:
             raise self._errors.pop(min(self._errors))
-        whole = draft.finish(self._line.setup.recipe.lists, self._valid())
+        whole = draft.finish(self._line.setup.forms.lists, self._line.layout.padded, self._valid())
         skipped = list(draft.skipped.values())
         cuts = self._positions.searchsorted(self.bounds).tolist()
         for start, end in pairwise(cuts):
-            batch = {name: column[start:end] for name, column in whole.items()}
+            batch = {n: column[start:end] for n, column in whole.items()} if cuts[2:] else whole
             self.results.append(Made(send(batch), end - start, skipped))
         stopwatch.lap("transfer")
 

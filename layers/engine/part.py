@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from batchwell.layers.draws import Keys
 from batchwell.layers.engine.stats import Stopwatch
-from batchwell.store.cells import Blobs, Ints, allocate
+from batchwell.store.cells import Blobs, Ints
 from batchwell.store.errors import DataError
 from batchwell.store.images import planes
 from batchwell.store.native.scratch import Scratch
@@ -35,6 +35,8 @@ class Part:
     on_error: OnError
     columns: dict[str, Column] = field(default_factory=dict)
     rejected: set[int] = field(default_factory=set)
+    nulls: frozenset[str] = frozenset()
+    """The columns that are None in all its samples. Rows with other nulls go in other parts."""
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -60,10 +62,11 @@ class Part:
             else self
         )
 
-    def pieces(self, images: list[str]) -> Iterator["Part"]:
+    def pieces(self, pictures: list[str]) -> Iterator["Part"]:
         """Splits a part whose images are large once decoded, however small their files."""
-        pixels: Any = sum(self.sizes(name).prod(1) for name in images)
-        if not images or pixels.sum() <= PART_PIXELS:
+        pictures = [name for name in pictures if name not in self.nulls]
+        pixels: Any = sum(self.sizes(name).prod(1) for name in pictures)
+        if not pictures or pixels.sum() <= PART_PIXELS:
             yield self
             return
         groups = pixels.cumsum() // PART_PIXELS
@@ -76,11 +79,10 @@ class Part:
     def planes(self, name: str, windows: Ints | None = None) -> Blobs:
         """The images as planes, of which only `windows` need be right. Some may be rejected."""
         images = self._blobs(name)
-        if "pitch" in (images.facts.dtype.names or ()):
+        if planes.are_decoded(images):
             return images
         if windows is None:
-            windows = np.zeros((len(self), 2, 2), np.int64)
-            windows[:, :, 1] = planes.sizes_of(images)
+            windows = whole_windows(planes.sizes_of(images))
         self.stopwatch.lap("transform")
         images = planes.decode(images, windows, self.scratch, name, partial(self.reject, name))
         self.stopwatch.lap("decode")
@@ -90,12 +92,7 @@ class Part:
         images = self.columns[name]
         if not isinstance(images, Blobs):
             arrays = [self._checked_image(name, i, image) for i, image in enumerate(images)]
-            shapes = np.array([array.shape for array in arrays], np.int64).reshape(-1, 3)
-            starts, facts, size = planes.packed(shapes[:, :2].copy(), shapes[:, 2])
-            images = self.columns[name] = Blobs(allocate(size), starts, facts)
-            for array, start in zip(arrays, starts.tolist(), strict=True):
-                planar = array.transpose(2, 0, 1)
-                images.data[start : start + array.size].reshape(planar.shape)[...] = planar
+            images = self.columns[name] = planes.from_arrays(arrays)
         return images
 
     def _checked_image(self, name: str, i: int, image: Any) -> NDArray[np.uint8]:
@@ -110,3 +107,10 @@ class Part:
         found = f"{array.dtype} of shape {array.shape}"
         self.reject(name, i, DataError(f"Built-in transforms take uint8 (H, W, 3), not {found}."))
         return np.zeros((1, 1, 1), np.uint8)
+
+
+def whole_windows(sizes: Ints) -> Ints:
+    """Windows, as ((top, height), (left, width)), that leave nothing out."""
+    windows = np.zeros((len(sizes), 2, 2), np.int64)
+    windows[:, :, 1] = sizes
+    return windows

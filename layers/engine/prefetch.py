@@ -24,8 +24,8 @@ class Prefetcher:
         self._unstarted = Cursor(0, 0)
         self._lock = threading.Lock()
 
-    def get(self, cursor: Cursor) -> Made:
-        """Waits for the batch at `cursor`, or raises its error."""
+    def get(self, cursor: Cursor, *, peek: bool = False) -> Made:
+        """Waits for the batch at `cursor`, or raises its error. A peek leaves it in the queue."""
         with self._lock:
             # Unset until the end, so that after an error or a Ctrl-C the queue starts afresh.
             expected, self._expected = self._expected, None
@@ -37,15 +37,12 @@ class Prefetcher:
             if not job.done.is_set():
                 self._top_up()
                 job.done.wait()
-            if isinstance(made := job.results.popleft(), BaseException):
+            if isinstance(made := job.results[0], BaseException):
+                job.results.clear()  # Its traceback holds this frame, and so the job.
                 raise made
-            if not job.results:
-                self._jobs.popleft()
-                if self._jobs and self._jobs[-1].done.is_set():
-                    self._producers.submit(self._top_up_later)
-                else:
-                    self._top_up()
-            self._expected = self._line.setup.schedule.following(cursor)
+            if not peek:
+                self._pop(job)
+            self._expected = cursor if peek else self._line.setup.schedule.following(cursor)
         return Made(self._receive(made.batch), made.rows, made.skipped)
 
     def cancel(self) -> None:
@@ -53,6 +50,15 @@ class Prefetcher:
         with self._lock:  # A framework's thread may still be waiting for one of these jobs.
             self._expected = None
             self._drop_jobs()
+
+    def _pop(self, job: Job) -> None:
+        job.results.popleft()
+        if not job.results:
+            self._jobs.popleft()
+            if self._jobs and self._jobs[-1].done.is_set():
+                self._producers.submit(self._top_up_later)
+            else:
+                self._top_up()
 
     def _drop_jobs(self) -> None:
         while self._jobs:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -48,27 +49,30 @@ class Preload:
         self._slots = np.full(rows, -1)
         self._data, self._data_used = allocate(budget), 0
         self._columns: dict[str, Cells] = {}
+        self._capacity = 0
 
     def holds(self, rows: Ints) -> NDArray[np.bool_]:
         return self._slots[rows] >= 0
 
-    def take(self, rows: Ints) -> dict[str, Any]:
+    def take(self, rows: Ints, names: Iterable[str]) -> dict[str, Any]:
         """The columns of rows that it holds. Blobs share its memory, so do not change them."""
         slots = self._slots[rows]
-        return {name: cells.take(slots, 0) for name, cells in self._columns.items()}
+        return {name: self._columns[name].take(slots, 0) for name in names}
 
     def keep(self, rows: Ints, columns: dict[str, Any]) -> None:
-        """Copies in as many of these rows as fit."""
+        """Copies in as many of these rows as fit. The columns where they are null are left out."""
         blobs = [cells for cells in columns.values() if isinstance(cells, Blobs)]
         sizes: Any = sum((cells.facts["size"] for cells in blobs), np.zeros(len(rows), np.int64))
         row_bytes = sum(map(_fixed_bytes, columns.values()))
         with self._lock:
             if not self._columns:
-                capacity = min(len(self._slots), self._budget // row_bytes)
-                self._columns = {name: self._reserve(c, capacity) for name, c in columns.items()}
+                self._capacity = min(len(self._slots), self._budget // row_bytes)
+            for name in columns.keys() - self._columns.keys():
+                self._columns[name] = self._reserve(columns[name], self._capacity)
             new = np.unique(rows, return_index=True)[1]
             new = new[self._slots[rows[new]] == -1]
             fits = self.bytes_held + (sizes[new] + row_bytes).cumsum() <= self._budget
+            fits[self._capacity - self.rows_held :] = False
             new, self.is_full = new[fits], self.is_full or not fits.all()
             slots, starts = (
                 np.arange(len(new)) + self.rows_held,

@@ -1,4 +1,4 @@
-"""Checks a loader's columns and transforms, and groups the transforms into steps."""
+"""Checks a loader's transforms, and groups them into steps."""
 
 import inspect
 from collections.abc import Iterable, Sequence
@@ -7,30 +7,23 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+from batchwell.layers.engine.contents import Contents, names_of
+from batchwell.layers.engine.followers import BoxesColumn
 from batchwell.layers.engine.steps import Call, Function, Move, Recolour, Scale, Step
 from batchwell.layers.transforms.base import Transform
 from batchwell.layers.transforms.colour import Colour, Normalize
-from batchwell.layers.transforms.geometry import Geometry
-from batchwell.store.columns import Array, Image, Schema, column_of
-from batchwell.store.errors import OptionError, suggest
+from batchwell.layers.transforms.geometry import Geometry, Padder
+from batchwell.store.errors import OptionError
+
+_MIRRORS = ("reflect", "symmetric")
 
 
 class Recipe:
-    """What is read, and what is done to it."""
+    """What is done to the columns that are read."""
 
-    def __init__(
-        self,
-        schema: Schema,
-        columns: Iterable[str] | None,
-        transforms: Iterable[Transform | Function],
-        ragged: Iterable[str],
-    ) -> None:
-        self.columns = _names(schema if columns is None else columns)
-        if not self.columns:
-            raise OptionError("columns is empty. Leave it out to load them all.")
-        kinds = {n: Array("int64") if n == "_id" else column_of(schema, n) for n in self.columns}
-        self.images = [name for name, kind in kinds.items() if isinstance(kind, Image)]
-        self.channels = dict.fromkeys(self.images, 3)
+    def __init__(self, contents: Contents, transforms: Iterable[Transform | Function]) -> None:
+        self._contents, self._followers = contents, contents.followers
+        self.channels = dict.fromkeys(contents.images, 3)
         """The columns that come as images, with the channels that a batch shows."""
         self.normalize: dict[str, Normalize] = {}
         """What is left for writing the batch, or for the GPU."""
@@ -41,14 +34,6 @@ class Recipe:
             raise OptionError(f"transforms is a list, not {type(transforms).__name__}.")
         for number, transform in enumerate(transforms):
             self._add(number, transform)
-        self.lists = {n for n, kind in kinds.items() if kind.varies and n not in self.images}
-        """The columns that come as lists."""
-        for name in _names(ragged):
-            if name not in self.columns and not self.has_functions:
-                raise OptionError(
-                    f"ragged names {name!r}, which is not loaded. {suggest(name, kinds)}"
-                )
-            self.lists.add(name)
 
     @property
     def has_functions(self) -> bool:
@@ -66,7 +51,8 @@ class Recipe:
         elif rest and isinstance(rest[0], Recolour):
             rest.insert(0, Move(rest[0].columns))
         moved = {name for step in fixed if isinstance(step, Move) for name in step.columns}
-        return fixed + [Move([name]) for name in self.images if name not in moved], rest
+        unmoved = [name for name in self._contents.pictures if name not in moved]
+        return fixed + [Move([name], followers=self._followers) for name in unmoved], rest
 
     def _add(self, number: int, transform: Any) -> None:
         if not isinstance(transform, Transform):
@@ -74,22 +60,21 @@ class Recipe:
             for name, normalize in self.normalize.items():
                 self.steps.append(Scale([name], False, dict(self.channels), normalize))
             self.normalize.clear()
-            self.steps.append(Call(dict(self.channels), number, transform))
+            self.steps.append(Call(dict(self.channels), self._followers, number, transform))
             return
         columns, named = self._targets(transform), transform.on is not None
         last = self.steps[-1] if self.steps else None
-        follows_copy = isinstance(last, Move | Recolour) and last.columns == columns
         if isinstance(transform, Geometry):
-            if follows_copy and isinstance(last, Move) and _fits(last, transform):
+            if isinstance(last, Move) and last.columns == columns and _fits(last, transform):
                 self.steps[-1] = replace(last, transforms=[*last.transforms, (number, transform)])
             else:
-                self.steps.append(Move(columns, named, [(number, transform)]))
+                self.steps.append(Move(columns, named, [(number, transform)], self._followers))
             size = getattr(transform, "size", None)
             self.pixels = max(
                 self.pixels, size[0] * size[1] if isinstance(size, tuple) else (size or 0) ** 2
             )
         elif isinstance(transform, Colour):
-            self.steps += [] if follows_copy else [Move(columns, named)]
+            self.steps += [] if _copied_by(last) == columns else [Move(columns, named)]
             self.steps.append(Recolour(columns, named, number, transform))
             self.channels |= {name: transform.channels(self.channels[name]) for name in columns}
         elif isinstance(transform, Normalize):
@@ -98,22 +83,45 @@ class Recipe:
                 self.normalize[name] = transform
 
     def _targets(self, transform: Transform) -> list[str]:
-        columns = _names(self.channels if transform.on is None else transform.on)
-        if not columns:
-            raise OptionError(f"{transform} needs an Image column, and {self.columns} has none.")
+        followers = self._followers if isinstance(transform, Geometry) else {}
+        columns = names_of([*self.channels, *followers] if transform.on is None else transform.on)
         for name in columns:
-            if name not in self.channels and not self.has_functions:
-                raise OptionError(
-                    f"{transform} is on {name!r}, which is not a loaded Image column."
-                )
-            if name in self.normalize:
-                raise OptionError(f"{transform} works on 8-bit pixels, so put it before Normalize.")
-            self.channels.setdefault(name, 3)
+            if name not in followers:
+                self._check_image(transform, name)
+                self.channels.setdefault(name, 3)
+        boxes = [name for name in columns if isinstance(followers.get(name), BoxesColumn)]
+        if len(columns) == len(boxes):
+            given = list(transform.on or self._contents.kinds)
+            raise OptionError(f"{transform} needs an Image column, and {given} has none.")
+        if boxes and isinstance(transform, Padder) and transform.padding_mode in _MIRRORS:
+            raise OptionError(
+                f"{transform} would mirror objects into the padding, and {boxes[0]!r} has no "
+                'boxes for them. Use padding_mode="constant".'
+            )
+        if isinstance(transform, Geometry) and transform.on is None and self._contents.in_3d:
+            raise OptionError(
+                f"{transform} cannot move the 3D column {self._contents.in_3d[0]!r}. To move the "
+                f"rest without it, give it on={columns}."
+            )
         return columns
 
+    def _check_image(self, transform: Transform, name: str) -> None:
+        """A function may have put an image under any name but that of a mask, boxes or points."""
+        is_other = name in self._followers or name in self._contents.in_3d
+        if is_other or (name not in self.channels and not self.has_functions):
+            others = ", Mask or 2D Boxes" if isinstance(transform, Geometry) else ""
+            raise OptionError(
+                f"{transform} is on {name!r}, which is not a loaded Image column{others}."
+            )
+        if name in self.normalize:
+            raise OptionError(f"{transform} works on 8-bit pixels, so put it before Normalize.")
 
-def _names(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+def _copied_by(step: Step | None) -> Sequence[str]:
+    """The images that `step` leaves as the part's own copy."""
+    if isinstance(step, Move):
+        return step.images
+    return step.columns if isinstance(step, Recolour) else []
 
 
 def _fits(move: Move, transform: Geometry) -> bool:

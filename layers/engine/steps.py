@@ -1,32 +1,34 @@
 """The steps that a list of transforms comes to. Each takes a part, and gives what is left of it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from batchwell.layers.draws import subkeys
-from batchwell.layers.engine.part import Part
+from batchwell.layers.engine.followers import BoxesColumn, Follower, MaskColumn
+from batchwell.layers.engine.part import Column, Part
 from batchwell.layers.transforms.colour import Colour, Normalize
 from batchwell.layers.transforms.export import as_arrays
 from batchwell.layers.transforms.geometry import Geometry
 from batchwell.layers.transforms.plan import Plan
 from batchwell.layers.transforms.render import Rendering
-from batchwell.store.cells import Blobs
+from batchwell.store.cells import Blobs, Ints
 from batchwell.store.errors import OptionError, TransformError, suggest
 
 Function: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 
 
 def _present(part: Part, step: "Move | Recolour | Scale") -> Sequence[str]:
-    """The step's columns. A function may have dropped one, or not made one that is named."""
-    missing = [name for name in step.columns if name not in part.columns]
+    """The step's columns, less nulls. A function may have dropped one, or not made a named one."""
+    missing = [name for name in step.columns if name not in part.columns and name not in part.nulls]
     if missing and (step.named or len(missing) == len(step.columns)):
         hint = suggest(missing[0], part.columns)
         raise OptionError(f"A transform needs {missing[0]!r}, which the sample lacks. {hint}")
-    return [name for name in step.columns if name in part.columns]
+    return [name for name in step.columns if name in part.columns and name not in part.nulls]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,12 @@ class Move:
     columns: Sequence[str]
     named: bool = False
     transforms: Sequence[tuple[int, Geometry]] = ()
+    followers: Mapping[str, Follower] = field(default_factory=dict)
+    """Those of the loader's columns that are masks or boxes."""
+
+    @property
+    def images(self) -> list[str]:
+        return [name for name in self.columns if name not in self.followers]
 
     def __call__(self, part: Part) -> Part:
         part, renderings = self.prepare(part)
@@ -44,28 +52,62 @@ class Move:
         return part
 
     def prepare(self, part: Part) -> tuple[Part, dict[str, Rendering]]:
-        """Plans each column, and decodes what its plan needs. Rendering is left to the caller."""
+        """Moves masks and boxes, and decodes what images need. The caller renders those."""
         columns = _present(part, self)
-        sizes = {name: part.sizes(name) for name in columns}
-        for name in columns[1:] if self.transforms else ():
-            for i in (sizes[name] != sizes[columns[0]]).any(1).nonzero()[0].tolist():
-                found = " and ".join(f"{n!r} is {sizes[n][i].tolist()}" for n in (columns[0], name))
+        sizes = self._sizes(part, columns)
+        plans = {name: self._plan(part, name, sizes[name], self.transforms) for name in sizes}
+        renderings = {n: Rendering(plan) for n, plan in plans.items() if n not in self.followers}
+        ready: dict[str, Column] = {}
+        for name in columns:
+            follower = self.followers.get(name)
+            if part.rejected:
+                break
+            if isinstance(follower, BoxesColumn):
+                ready[name] = follower.moved(part, self._single_plans(part, name, sizes))
+            elif isinstance(follower, MaskColumn):
+                ready[name] = follower.moved(part, plans[name], (self, name))
+            else:
+                ready[name] = part.planes(name, renderings[name].windows)
+        if part.rejected:
+            part = part.accepted()
+            return self.prepare(part) if len(part) else (part, {})
+        part.columns |= ready
+        return part, renderings
+
+    def _sizes(self, part: Part, columns: Sequence[str]) -> dict[str, Ints]:
+        """The sizes of the images and masks, which must agree if they are to move."""
+        sizes = {}
+        for name in columns:
+            if not isinstance(follower := self.followers.get(name), BoxesColumn):
+                sizes[name] = follower.sizes(part) if follower else part.sizes(name)
+        for pair in pairwise(sizes) if self.transforms and not part.rejected else ():
+            for i in (sizes[pair[0]] != sizes[pair[1]]).any(1).nonzero()[0].tolist():
+                found = " and ".join(f"{name!r} is {sizes[name][i].tolist()}" for name in pair)
                 raise OptionError(
                     f"In row {part.rows[i]}, {found}, so {self.transforms[0][1]} cannot move them "
                     "together. Give it on= for each."
                 )
-        renderings = {}
-        for name in columns:
-            plan = Plan(sizes[name], partial(part.reject, name))
-            for number, transform in self.transforms:
-                transform.plan(plan, subkeys(part.keys, number))
-            renderings[name] = Rendering(plan)
-        images = {n: part.planes(n, r.windows) for n, r in renderings.items() if not part.rejected}
-        if part.rejected:
-            part = part.accepted()
-            return self.prepare(part) if len(part) else (part, {})
-        part.columns |= images
-        return part, renderings
+        return sizes
+
+    def _plan(
+        self, part: Part, name: str, sizes: Ints, transforms: Sequence[tuple[int, Geometry]]
+    ) -> Plan:
+        plan = Plan(sizes, partial(part.reject, name))
+        for number, transform in transforms:
+            transform.plan(plan, subkeys(part.keys, number))
+        return plan
+
+    def _single_plans(self, part: Part, name: str, sizes: Mapping[str, Ints]) -> Iterator[Plan]:
+        """A plan for each transform, so that boxes round alike wherever preloading cuts a step."""
+        if not sizes:
+            raise OptionError(
+                f"In row {part.rows[0]}, {name!r} has no image or mask to move with. "
+                "Keep one in the sample, and filter out the rows where it is null."
+            )
+        size = next(iter(sizes.values()))
+        for transform in self.transforms:
+            yield (plan := self._plan(part, name, size, [transform]))
+            size = plan.length
 
 
 @dataclass(frozen=True)
@@ -105,16 +147,12 @@ class Call:
     """A plain function, called on each sample with a generator that is that sample's own."""
 
     channels: Mapping[str, int]
+    followers: Mapping[str, Follower]
     number: int
     function: Function
 
     def __call__(self, part: Part) -> Part:
-        columns = {
-            name: as_arrays(part.planes(name), self.channels[name], False, None)
-            if isinstance(values, Blobs)
-            else values
-            for name, values in part.columns.items()
-        }
+        columns = {name: self._values(part, name) for name in part.columns}
         results: list[Mapping[str, Any]] = []
         for i, key in enumerate(subkeys(part.keys, self.number).tolist()):
             if i in part.rejected:
@@ -134,7 +172,17 @@ class Call:
         part.columns = {
             name: [r[name] for r in results] for name in (results[0] if results else ())
         }
+        part.nulls = frozenset(
+            name for name in part.columns if all(result[name] is None for result in results)
+        ).intersection(part.nulls)
         return part
+
+    def _values(self, part: Part, name: str) -> Any:
+        if not isinstance(values := part.columns[name], Blobs):
+            return values
+        if name in self.followers:
+            return self.followers[name].values(part)
+        return as_arrays(part.planes(name), self.channels[name], False, None)
 
     @property
     def _name(self) -> str:

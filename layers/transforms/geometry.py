@@ -30,6 +30,12 @@ class Geometry(Transform, ABC):
     @abstractmethod
     def plan(self, plan: Plan, keys: Keys) -> None: ...
 
+    def _limit(self, plan: Plan, sizes: Ints, advice: str) -> None:
+        """Rejects the images that would grow to too many pixels."""
+        for i in (sizes.prod(1) > MAX_PIXELS).nonzero()[0].tolist():
+            cause = f"{self} would make it {sizes[i].tolist()}, past the pixel limit."
+            plan.reject(i, DataError(f"{cause} {advice}"))
+
 
 @dataclass(frozen=True)
 class _Sized(Geometry):
@@ -73,7 +79,8 @@ class _Resizing(_Sized):
 class Resize(_Resizing):
     """Resizes to (height, width), or so that the shorter side is `size`.
 
-    `max_size` then caps the longer side. The filters are those of Pillow's `resize`.
+    `max_size` then caps the longer side, or with a `size` of None sets it. The filters are those
+    of Pillow's `resize`.
     """
 
     interpolation: Any = "bilinear"
@@ -83,6 +90,9 @@ class Resize(_Resizing):
     is_random = False
 
     def _checked_size(self) -> Any:
+        if self.size is None and self.max_size is not None:
+            self._set(max_size=self._wholes("max_size", [1], 1)[0])
+            return None
         first, *second = self._wholes("size", [1, 2], 1)
         if self.max_size is not None:
             if second:
@@ -94,14 +104,14 @@ class Resize(_Resizing):
         if isinstance(self.size, tuple):
             plan.resize(self.size, self._filter)
             return
-        sizes = self.size * plan.length // plan.length.min(1, keepdims=True)
+        sizes = plan.length
+        if self.size:
+            sizes = self.size * sizes // sizes.min(1, keepdims=True)
         if self.max_size:
             longer = sizes.max(1, keepdims=True)
             capped = np.maximum(self.max_size * sizes // longer, 1)
-            sizes = np.where(longer > self.max_size, capped, sizes)
-        for i in (sizes.prod(1) > MAX_PIXELS).nonzero()[0].tolist():
-            cause = f"{self} would make it {sizes[i].tolist()}, past the pixel limit."
-            plan.reject(i, DataError(f"{cause} Set max_size."))
+            sizes = np.where(longer > self.max_size, capped, sizes) if self.size else capped
+        self._limit(plan, sizes, "Set max_size.")
         plan.resize(sizes, self._filter)
 
 
@@ -157,8 +167,28 @@ class CenterCrop(_Sized):
         plan.crop(np.where(half < 0, np.ceil(half), half.round()).astype(np.int64), self.size)
 
 
+class Padder(Geometry):
+    """Its options are fields of each subclass, where they come in torchvision's order."""
+
+    padding: Any
+    fill: Any
+    padding_mode: str
+
+    crops = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        padding = (0,) if self.padding is None else self._wholes("padding", [1, 2, 4], 0)
+        self._set(padding=(padding * 4)[:4], fill=(self._wholes("fill", [1, 3], 0, 255) * 3)[:3])
+        one_of(self._option("padding_mode"), self.padding_mode, PADDING_MODES)
+
+    def _frame(self, plan: Plan, offset: Any, size: Any) -> None:
+        plan.crop(offset, size)
+        plan.padding_mode, plan.fill = PADDING_MODES.index(self.padding_mode), self.fill
+
+
 @dataclass(frozen=True)
-class RandomCrop(_Sized):
+class RandomCrop(Padder, _Sized):
     """Keeps a random window of `size`, from the image with `padding` around it.
 
     `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
@@ -169,13 +199,8 @@ class RandomCrop(_Sized):
     fill: Any = 0
     padding_mode: str = "constant"
 
-    crops = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        padding = (0,) if self.padding is None else self._wholes("padding", [1, 2, 4], 0)
-        self._set(padding=(padding * 4)[:4], fill=(self._wholes("fill", [1, 3], 0, 255) * 3)[:3])
-        one_of(self._option("padding_mode"), self.padding_mode, PADDING_MODES)
         self._flag("pad_if_needed")
 
     def plan(self, plan: Plan, keys: Keys) -> None:
@@ -189,8 +214,38 @@ class RandomCrop(_Sized):
                 found = plan.length[i].tolist()
                 cause = f"The image is {found}, too small for a crop of {self.size}."
                 plan.reject(i, DataError(f"{cause} Resize it first, or set pad_if_needed=True."))
-        plan.crop((uniforms(keys, 2) * (spare + 1)).astype(np.int64) - before, self.size)
-        plan.padding_mode, plan.fill = PADDING_MODES.index(self.padding_mode), self.fill
+        self._frame(plan, (uniforms(keys, 2) * (spare + 1)).astype(np.int64) - before, self.size)
+
+
+@dataclass(frozen=True)
+class Pad(Padder):
+    """Adds `padding`, as in `RandomCrop`. Then it pads the bottom and the right, where no box
+    moves, until each side is at least `size`, and a whole number of times `multiple`.
+    """
+
+    padding: Any = None
+    fill: Any = 0
+    padding_mode: str = "constant"
+    size: Any = field(default=None, kw_only=True)
+    multiple: int | None = field(default=None, kw_only=True)
+
+    is_random = False
+
+    def __post_init__(self) -> None:
+        if self.padding is None and self.size is None and self.multiple is None:
+            raise OptionError("Pad needs padding, a size or a multiple.")
+        super().__post_init__()
+        if self.size is not None:
+            self._set(size=(self._wholes("size", [1, 2], 1) * 2)[:2])
+        if self.multiple is not None:
+            self._set(multiple=self._wholes("multiple", [1], 1)[0])
+
+    def plan(self, plan: Plan, keys: Keys) -> None:
+        left, top, right, bottom = self.padding
+        sizes = np.maximum(np.add(plan.length, (top + bottom, left + right)), self.size or 1)
+        sizes += -sizes % (self.multiple or 1)
+        self._limit(plan, sizes, "Pad it less.")
+        self._frame(plan, np.array([-top, -left]), sizes)
 
 
 @dataclass(frozen=True)

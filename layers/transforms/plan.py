@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchwell.store.cells import Ints
+from batchwell.store.native.jit import helper
 
 INTERPOLATIONS = ["nearest", "bilinear", "bicubic", "aliased bilinear"]
 NEAREST, BILINEAR, BICUBIC, ALIASED = range(4)
@@ -23,6 +24,13 @@ class Axis(NamedTuple):
     offset: int  # take `length` of those from `offset`, padding what lies outside,
     length: int
     flip: int  # and perhaps reverse them.
+
+
+@helper
+def axis_of(axes: Ints, i: int, axis: int) -> Axis:
+    """Image i's share of `Plan.axes`, for rows (0) or columns (1)."""
+    a = axes[:, i, axis]
+    return Axis(a[0], a[1], a[2], a[3], a[4], a[5], a[6])
 
 
 class Plan:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchwell.layers.transforms.plan import CONSTANT, EDGE, REFLECT, Axis, Plan
+from batchwell.layers.transforms.plan import CONSTANT, EDGE, REFLECT, Axis, Plan, axis_of
 from batchwell.layers.transforms.resample import Memory, Span, footprint, resample, work_sizes
 from batchwell.store.cells import Blobs, Bytes, Ints
 from batchwell.store.images.planes import Arrays, arrays_of, packed
@@ -54,12 +54,6 @@ class Rendering:
 
 
 @helper
-def _axis(axes: Ints, i: int, axis: int) -> Axis:
-    a = axes[:, i, axis]
-    return Axis(a[0], a[1], a[2], a[3], a[4], a[5], a[6])
-
-
-@helper
 def _span(axis: Axis, padding_mode: int) -> Span:
     """The resized pixels that show in the result, and at least one."""
     low, high = axis.offset, axis.offset + axis.length
@@ -79,7 +73,7 @@ def _measure(axes: Ints, interpolation: int, padding_mode: int, windows: Ints) -
     """Fills in `windows`, and returns how many items each part of `Memory` needs."""
     resized = work = taps = 0
     for i in range(len(windows)):
-        ys, xs = _axis(axes, i, 0), _axis(axes, i, 1)
+        ys, xs = axis_of(axes, i, 0), axis_of(axes, i, 1)
         down, across = _span(ys, padding_mode), _span(xs, padding_mode)
         for axis, span in enumerate((down, across)):
             first, count = span.low, span.high - span.low
@@ -104,7 +98,7 @@ def _render(
 ) -> None:
     (data, starts, facts), (out, out_starts, out_facts) = images, results
     for i in range(len(starts)):
-        layout, ys, xs = facts[i], _axis(axes, i, 0), _axis(axes, i, 1)
+        layout, ys, xs = facts[i], axis_of(axes, i, 0), axis_of(axes, i, 1)
         down, across = _span(ys, padding_mode), _span(xs, padding_mode)
         source, pitch, plane = data, layout.pitch, layout.plane
         origin = starts[i] + ys.start * pitch + xs.start

@@ -85,8 +85,12 @@ class Boxes(ColumnType[Blobs]):
         data[: boxes.nbytes], data[boxes.nbytes :] = boxes.view(np.uint8), 0
         return Blobs(data, starts_of(facts["size"])[:-1], facts)
 
-    def check_places(self, boxes: NDArray[np.float32]) -> None:
-        """Refuses coordinates that are no box."""
+    def places(self, given: object) -> NDArray[np.float32]:
+        """A row's "boxes" as a new array, once they are known to be boxes."""
+        boxes, width = exactly(given, np.float32), self.box["boxes"].shape[0]
+        if boxes.shape[1:] != (width,) and boxes.shape != (0,):
+            raise DataError(f'Expected "boxes" of shape (N, {width}), not {boxes.shape}.')
+        boxes = boxes.reshape(-1, width)
         if (bad := ~np.isfinite(boxes).all(1)).any():
             raise DataError(f"A box holds finite numbers, not {boxes[bad][0].tolist()}.")
         if self.dimensions == 3 and (bad := (boxes[:, 3:6] < 0).any(1)).any():
@@ -96,6 +100,7 @@ class Boxes(ColumnType[Blobs]):
                 f"The box {boxes[bad][0].tolist()} ends before it starts. "
                 "A box is (x1, y1, x2, y2), not (x, y, width, height)."
             )
+        return boxes
 
     def encode(self, values: Values) -> Blobs:
         cells = self._blobs([self._row(value).tobytes() for value in values])
@@ -146,12 +151,9 @@ class Boxes(ColumnType[Blobs]):
         if unknown := [key for key in row if key not in self._keys]:
             hint = suggest(unknown[0], self._keys)
             raise DataError(f"The column has no field {unknown[0]!r}. {hint}")
-        places, width = exactly(row["boxes"], np.float32), self.box["boxes"].shape[0]
-        if places.shape[1:] != (width,) and places.shape != (0,):
-            raise DataError(f'Expected "boxes" of shape (N, {width}), not {places.shape}.')
+        places = self.places(row["boxes"])
         boxes = np.empty(len(places), self.box)
-        boxes["boxes"] = places.reshape(-1, width)
-        self.check_places(boxes["boxes"])
+        boxes["boxes"] = places
         for key in self._keys[1:]:
             try:
                 boxes[key] = self._field(key, row.get(key, ()), len(boxes))

@@ -195,6 +195,22 @@ def test_a_loader_keeps_its_version(numbers):
     assert next(iter(loader))["x"].tolist() == list(range(0, 300, 3))
 
 
+def test_a_peek_leaves_its_batch_in_the_queue_and_is_the_caller_s_to_change(numbers):
+    seen = []
+
+    def note(sample, rng):
+        seen.append(int(sample["x"]))
+        return sample
+
+    loader = bw.Loader(numbers, 10, transforms=[note], queue_size=2)
+    for _ in range(3):
+        peeked = loader.peek()["x"]
+        assert peeked.tolist() == list(range(0, 30, 3))
+        peeked += 1
+    assert next(iter(loader))["x"].tolist() == list(range(0, 30, 3))
+    assert seen.count(0) == 1
+
+
 def test_two_passes_of_one_loader_can_be_read_in_turn(numbers):
     loader, alone = (bw.Loader(numbers, 10, shuffle=True) for _ in range(2))
     first = iter(loader)

@@ -13,7 +13,7 @@ from batchwell.layers.engine.delivery import Delivery
 from batchwell.layers.engine.preload import budget_bytes
 from batchwell.store.native.scratch import aligned
 from batchwell.store.pool import BufferPool
-from batchwell.store.source import Selection
+from batchwell.store.selection import Selection
 
 CROP = [T.RandomResizedCrop(96)]
 

@@ -46,6 +46,7 @@ def any_geometry(rng):
         T.RandomResizedCrop(size, interpolation=interpolation, antialias=antialias),
         T.CenterCrop(size),
         T.RandomCrop(size, padding, True, fill, str(rng.choice(MODES))),
+        T.Pad(padding, fill, str(rng.choice(MODES)), size=size, multiple=rng.integers(1, 9)),
         T.RandomFlip(),
         T.RandomFlip(vertical=True),
     ]

@@ -121,6 +121,30 @@ def test_a_random_crop_is_a_window_of_the_padded_image(rng, mode):
     assert {result.tobytes() for result in results} == {window.tobytes() for window in windows}
 
 
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric"])
+@pytest.mark.parametrize(
+    ("options", "widths"),
+    [
+        ({"padding": (1, 2, 3, 4)}, [(2, 4), (1, 3)]),
+        ({"size": (12, 5)}, [(0, 3), (0, 0)]),
+        ({"multiple": 8}, [(0, 7), (0, 0)]),
+        ({"padding": 1, "size": (17, 2), "multiple": 4}, [(1, 10), (1, 3)]),
+    ],
+)
+def test_pad_is_numpy_s(rng, options, widths, mode):
+    image = picture(rng, 9, 16, "noise")
+    expected = np.pad(image, [*widths, (0, 0)], mode)
+    np.testing.assert_array_equal(load_one(image, T.Pad(**options, padding_mode=mode)), expected)
+
+
+@pytest.mark.parametrize(
+    ("size", "max_size", "expected"),
+    [(20, 100, (20, 46)), (20, 40, (17, 40)), (None, 35, (15, 35)), (None, 100, (42, 100))],
+)
+def test_max_size_follows_torchvision_s_rule(rng, size, max_size, expected):
+    assert load_one(picture(rng, 30, 70), T.Resize(size, max_size=max_size)).shape[:2] == expected
+
+
 def test_a_gray_image_takes_a_coloured_fill():
     result = load_one(np.full((1, 1), 9, np.uint8), T.RandomCrop((1, 3), (1, 0), fill=(1, 2, 3)))
     assert result.tolist() == [[[1, 2, 3], [9, 9, 9], [1, 2, 3]]]

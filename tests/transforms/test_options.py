@@ -16,10 +16,14 @@ GOOD = {
     T.RandomCrop: {"size": 32},
     T.RandomResizedCrop: {"size": 32},
     T.Normalize: {"mean": 0.5, "std": 0.5},
+    T.Pad: {"padding": 1},
 }
 SIZES = [0, -1, 2.5, "32", None, True, (1, 2, 3), (), (32, 0), 10**6, (30000, 30000), b"a"]
 BAD = [
-    *((kind, "size", SIZES) for kind in GOOD if kind is not T.Normalize),
+    *((kind, "size", SIZES) for kind in GOOD if "size" in GOOD[kind]),
+    (T.Pad, "size", [0, 2.5, (1, 2, 3)]),
+    (T.Pad, "multiple", [0, (2, 2)]),
+    (T.Pad, "padding", [-1, (1, 2, 3)]),
     (T.Resize, "interpolation", ["lanczos", "aliased bilinear", 1, None, False, []]),
     (T.Resize, "max_size", [31, 40.5, (40, 50)]),
     (T.Resize, "antialias", [None, "no"]),
@@ -50,6 +54,8 @@ def test_a_bad_option_is_refused_by_name(kind, option, values):
 def test_options_that_do_not_go_together_are_refused():
     with pytest.raises(bw.OptionError, match="max_size goes with"):
         T.Resize((32, 32), max_size=40)
+    with pytest.raises(bw.OptionError, match="Pad needs"):
+        T.Pad()
     with pytest.raises(bw.OptionError, match="antialias"):
         T.Resize(32, "bicubic", antialias=False)
 
