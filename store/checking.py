@@ -67,8 +67,8 @@ class Report:
 
 
 def check(source: Source, rules: Sequence[str], *, duplicates: bool, progress: bool) -> Report:
-    if isinstance(rules, str):
-        raise OptionError(f"rules is a list of filters, such as [{rules!r}].")
+    if isinstance(rules, str) or not np.iterable(rules):
+        raise OptionError(f'rules is a list of filters, such as ["age >= 0"], not {rules!r}.')
     filters = [(rule, _compiled(rule, source)) for rule in rules]  # Before the long part.
     unreadable: list[Unreadable] = []
     groups: list[tuple[str, Ints]] = []

@@ -12,6 +12,7 @@ from batchwell.store.columns.base import Values
 from batchwell.store.errors import DataError, OptionError
 from batchwell.store.nulls import around_nulls, each_of
 from batchwell.store.selection import Selection, base_and_rows, no_cells
+from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import ReadPart, Source, Zones, digest
 
 T = TypeVar("T")
@@ -170,8 +171,10 @@ def _place(known: list[Source], source: Source, same: Callable[[Source, Source],
 
 
 def _same_dataset(a: Source, b: Source) -> bool:
-    # An identity cannot tell: two folders with the same file names have the same one.
-    return a is b or (a.origin is not None and a.origin == b.origin)
+    if isinstance(a, Snapshot) and isinstance(b, Snapshot):
+        # Copies of a folder share an origin, and each may have given an id to a row of its own.
+        return (a.origin, a.storage.location) == (b.origin, b.storage.location)
+    return a is b  # An identity cannot tell: folders with the same file names have the same one.
 
 
 def _same_rows(a: Source, b: Source) -> bool:

@@ -79,7 +79,8 @@ class View:
 
     def select(self, columns: Sequence[str]) -> "View":
         """The same rows with only these columns."""
-        if isinstance(columns, str) or not (names := list(columns)):
+        names = list(columns) if np.iterable(columns) and not isinstance(columns, str) else []
+        if not names or not all(isinstance(name, str) for name in names):
             raise OptionError(f"columns is a list of one or more names, not {columns!r}.")
         schema = {name: column_of(self.schema, name) for name in names}
         return View(Selection(self.source, np.arange(len(self)), schema), splits=self.splits)

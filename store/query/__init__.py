@@ -10,7 +10,7 @@ from batchwell.store.query.terms import Rows
 from batchwell.store.query.zones import candidates
 from batchwell.store.source import Source
 
-STEP_ROWS, STEP_BYTES = 1 << 17, 16 << 20
+STEP_ROWS, STEP_BYTES = 1 << 18, 16 << 20
 
 
 def matching_rows(source: Source, test: str | Filter | Predicate) -> Ints:

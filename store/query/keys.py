@@ -13,10 +13,12 @@ from batchwell.store.source import Source
 
 def plain_key(key: Any) -> Any:
     """A pandas or Polars series of bools as an array, false where null. Other keys stay."""
-    if not (hasattr(key, "to_list") and str(getattr(key, "dtype", "")).lower().startswith("bool")):
+    if isinstance(key, np.ndarray) or "bool" not in str(getattr(key, "dtype", "")).lower():
         return key
-    if hasattr(key, "fill_null"):
+    if hasattr(key, "fill_null"):  # Polars
         return key.fill_null(False).to_numpy()
+    if not hasattr(key, "iloc"):  # Not pandas
+        return key
     if key.index.dtype.kind in "iu" and not key.index.is_monotonic_increasing:
         raise RowError(
             "The series has been reordered, and a mask goes by position. "

@@ -39,10 +39,9 @@ def calculate(operation: Operator, left: Any, right: Any) -> NDArray[Any]:
 
 
 def absolute(values: Any) -> NDArray[Any]:
-    values = calculate(operator.add, values, 0)  # In its own dtype, abs(-128) would be -128.
-    if values.dtype.kind == "i" and values.min(initial=0) == -(2**63):
-        raise DataError("The result does not fit a 64-bit integer. Multiply it by 1.0 first.")
-    return np.asarray(np.abs(values))
+    if np.asarray(values).dtype.kind == "f":
+        return np.asarray(np.abs(values))
+    return calculate(operator.mul, values, np.sign(values))  # In int8, abs(-128) would be -128.
 
 
 def compare(operation: Operator, left: Any, right: Any) -> Any:

@@ -97,6 +97,7 @@ def ids(view, expression):
         ("box[0] > 3 or box[-1] == 1", [0, 2, 3]),
         ("box[1] == 0.1", [2]),
         ("abs(signed) == 128 or abs(score) > abs(-1)", [0, 3]),
+        ("abs(score) == 0.1", [0]),
         ("len(name) == 5", [2]),
         ("len(cloud) >= 2", [2, 3]),
         ("mask.width > image.width", [2, 3]),

@@ -1,4 +1,5 @@
 import pickle
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -128,3 +129,14 @@ def test_columns_that_do_not_match_are_named(pets):
     for wrong in ([], pets, [pets, "wild"]):
         with pytest.raises(bw.OptionError, match="list of one or more"):
             bw.concat(wrong)
+
+
+def test_versions_share_their_ids_and_copies_that_grew_apart_do_not(tmp_path):
+    ds = extended(bw.create(tmp_path / "a", {"n": bw.Array("int64")}), n=[0])
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    first, copy = bw.open(tmp_path / "a"), extended(bw.open(tmp_path / "b"), n=[2])
+    both = bw.concat([first, extended(ds, n=[1]), copy[1:]])
+    assert ids(both) == [0, 0, 1, 2**40 + 1]
+    assert both[1:].by_id([2**40 + 1, 0, 1])["n"][:].tolist() == [2, 0, 1]
+    again = bw.concat([ds, bw.open(tmp_path / "a")])
+    assert (again.source.base, again.source.origin) == (ds.source, ds.source.origin)
