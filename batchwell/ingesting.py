@@ -12,18 +12,21 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from batchwell.dataset import Dataset
-from batchwell.store.cells import Cells, Ints
+from batchwell.store.cells import Ints
 from batchwell.store.columns import ColumnType, Image, Label, Schema
-from batchwell.store.commit import Commit
-from batchwell.store.errors import DataError, ExistsError, OptionError, one_of
+from batchwell.store.errors import DataError, ExistsError, NotFoundError, OptionError, one_of
+from batchwell.store.format.log import MAIN
+from batchwell.store.history.head import Head
 from batchwell.store.progress import Advance, progress_bar
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import Source
-from batchwell.store.sources import AnyPath, as_it_is, dataset_in, open_source
-from batchwell.store.storage import Location, storage_at
+from batchwell.store.sources import AnyPath, as_it_is, open_source
+from batchwell.store.storage import Location, Storage, storage_at
 from batchwell.store.threads import map_in_order
 from batchwell.store.view import View
-from batchwell.store.writer import Writer
+from batchwell.store.writing.commit import Commit
+from batchwell.store.writing.encoding import Encoded, encode
+from batchwell.store.writing.writer import Writer
 
 DEFAULT_QUALITY = 90
 
@@ -39,8 +42,8 @@ class Skipped(NamedTuple):
 class Ingested(Dataset):
     """A dataset fresh from `ingest`, with how many rows it `added` and which it `skipped`."""
 
-    def __init__(self, snapshot: Snapshot, added: int, skipped: list[Skipped]) -> None:
-        super().__init__(snapshot)
+    def __init__(self, head: Head, added: int, skipped: list[Skipped]) -> None:
+        super().__init__(head)
         self.added, self.skipped = added, skipped
 
 
@@ -71,6 +74,7 @@ def ingest(
     max_side: int | None = None,
     quality: int | None = None,
     if_exists: Literal["error", "append", "replace"] = "error",
+    branch: str = MAIN,
     message: str = "Ingest",
     progress: bool = True,
 ) -> Ingested:
@@ -78,17 +82,12 @@ def ingest(
 
     Images are checked and kept byte for byte, unless `max_side` or `quality` asks for a lossy JPEG
     copy. A bad image is a `DataError`, or with `skip_bad` an item of the result's `skipped`. Onto
-    an existing dataset, "append" and "replace" each make a new version. `labels`, `classes` and
-    `columns` are as in `source`. The progress bar shows only on a terminal.
+    an existing dataset, "append" and "replace" each make a new version on `branch`. `labels`,
+    `classes` and `columns` are as in `source`. The progress bar shows only on a terminal.
     """
     one_of("if_exists", if_exists, ["error", "append", "replace"])
     storage = storage_at(dest)
-    base = dataset_in(storage)
-    if base is not None and if_exists == "error":
-        raise ExistsError(
-            f"There is already a dataset at {storage.location}. To make a new version of it, set "
-            "if_exists (--if-exists) to append or replace."
-        )
+    head = _existing(storage, branch, if_exists)
     rows = source.source if isinstance(source, View) else source
     if isinstance(rows, Source):
         rows = as_it_is(rows, labels=labels, classes=classes, columns=columns)
@@ -98,15 +97,33 @@ def ingest(
     schema = rows.schema
     if lossy := max_side is not None or quality is not None:
         schema = _lossy(schema, max_side, DEFAULT_QUALITY if quality is None else quality)
-    if base is not None and if_exists == "append":
+    if head and if_exists == "append":
         asked = (Image,) * lossy + (Label,) * (classes is not None)
-        schema = _appended(base, schema, asked)
-    commit = Commit(storage, base, schema, message, replace=if_exists == "replace")
-    with commit as writer, progress_bar("Ingesting", len(rows), progress) as advance:
-        skipped = _copy(rows, writer, skip_bad, advance)
+        schema = _appended(head.snapshot, schema, asked)
+    commit = Commit()
+    writing = commit.onto(head, message) if head else commit.starting(storage, schema, message)
+    with writing as writer, progress_bar("Ingesting", len(rows), progress) as advance:
+        if head and if_exists == "replace":
+            writer.clear(schema)
+        skipped = _copy(rows, schema, writer, skip_bad, advance)
     for row in skipped:
         logging.getLogger("batchwell").warning("Skipped: %s", row.reason)
-    return Ingested(commit.result, writer.rows, skipped)
+    return Ingested(commit.head, writer.rows, skipped)
+
+
+def _existing(storage: Storage, branch: str, if_exists: str) -> Head | None:
+    try:
+        head = Head.open(storage, branch)
+    except NotFoundError:
+        if branch == MAIN:
+            return None
+        raise
+    if if_exists == "error":
+        raise ExistsError(
+            f"There is already a dataset at {storage.location}. To make a new version of it, set "
+            "if_exists (--if-exists) to append or replace."
+        )
+    return head
 
 
 def _lossy(schema: Schema, max_side: int | None, quality: int) -> Schema:
@@ -125,16 +142,17 @@ def _lossy(schema: Schema, max_side: int | None, quality: int) -> Schema:
 def _appended(base: Snapshot, new: Schema, asked: tuple[type, ...]) -> Schema:
     """The columns of `base`, grown to take `new`. Types that the caller `asked` for must fit."""
     place = base.storage.location
-    if new.keys() != base.schema.keys():
+    derived = {name for name, column in base.root.columns.items() if column.recipe}
+    if not base.schema.keys() - derived <= new.keys() <= base.schema.keys():
         raise DataError(
             f"Cannot append: {place} has the columns {', '.join(base.schema)}, "
             f"and the source has {', '.join(new)}."
         )
     schema = {}
-    for name, column in base.schema.items():
-        theirs = dataclasses.replace(new[name], chunk_bytes=column.chunk_bytes)
+    for name, theirs in new.items():
+        column = base.schema[name]
         if not isinstance(theirs, asked):
-            schema[name] = column.widened(theirs.names) if isinstance(theirs, Label) else column
+            schema[name] = column.united(theirs) or column
         elif (united := column.united(theirs)) is not None and united.reads(theirs):
             schema[name] = united
         else:
@@ -149,12 +167,14 @@ class _Step(NamedTuple):
     """A few rows of the source, encoded."""
 
     rows: int
-    cells: dict[str, Cells]
+    cells: dict[str, Encoded]
     skipped: list[Skipped]
 
 
-def _copy(source: Source, writer: Writer, skip_bad: bool, advance: Advance) -> list[Skipped]:
-    schema, skipped = writer.schema, []
+def _copy(
+    source: Source, schema: Schema, writer: Writer, skip_bad: bool, advance: Advance
+) -> list[Skipped]:
+    skipped = []
     size = min(column.rows_per_step for column in schema.values())
     runs = (np.arange(at, min(at + size, len(source))) for at in range(0, len(source), size))
     with closing(map_in_order(partial(_step, source, schema, skip_bad), runs)) as steps:
@@ -178,15 +198,16 @@ def _step(source: Source, schema: Schema, skip_bad: bool, rows: Ints) -> _Step:
     return _Step(len(rows), _encode_all(source, schema, good) if len(good) else {}, skipped)
 
 
-def _encode_all(source: Source, schema: Schema, rows: Ints) -> dict[str, Cells]:
+def _encode_all(source: Source, schema: Schema, rows: Ints) -> dict[str, Encoded]:
     return {name: _encode(source, name, column, rows) for name, column in schema.items()}
 
 
-def _encode(source: Source, name: str, column: ColumnType[Any], rows: Ints) -> Cells:
+def _encode(source: Source, name: str, column: ColumnType[Any], rows: Ints) -> Encoded:
     if isinstance(column, Image) and column.recode and column == source.schema[name]:
-        return source.cells(name, rows)  # Lossy copies already: another would lose more.
-    cells: Cells = column.encode(source.read(name, rows))
-    return cells
+        nulls = source.nulls(name, rows)  # These are lossy copies already: another would lose more.
+        held = rows if nulls is None else rows[~nulls]
+        return Encoded(source.cells(name, held) if len(held) else column.no_cells(), nulls)
+    return encode(column, source.read(name, rows))
 
 
 def _fault(source: Source, schema: Schema, skip_bad: bool, row: int) -> Skipped | None:

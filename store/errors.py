@@ -1,8 +1,9 @@
 """Every error that batchwell raises. Each is also the built-in that a caller would expect."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
+from types import MappingProxyType
 from typing import Self
 
 
@@ -50,8 +51,17 @@ class StorageError(Error, OSError):
     """The storage could not be read or written."""
 
 
+class MissingObjectError(StorageError):
+    """A version names an object that is not there."""
+
+
 class ConflictError(Error, RuntimeError):
-    """A write cannot land on what another writer committed first."""
+    """A write or a merge cannot land on what was committed first."""
+
+    cells: Mapping[str, list[int]] = MappingProxyType({})
+    """For each column, the ids of the rows that both sides changed."""
+    columns: Sequence[str] = ()
+    """The columns that both sides defined differently."""
 
 
 class ReadOnlyError(Error, PermissionError):

@@ -27,7 +27,7 @@ def without_nulls(values: Values) -> tuple[Values, Flags | None]:
     if isinstance(values, range) or (type(values) is np.ndarray and values.dtype != object):
         return values, None
     if isinstance(values, np.ma.MaskedArray):
-        nulls = np.ma.getmaskarray(values).all(tuple(range(1, values.ndim)))
+        nulls = _masked_rows(values)
         rest = values[~nulls]
         return rest if np.ma.is_masked(rest) else rest.data, nulls if nulls.any() else None
     flags = [value is None or value is np.ma.masked for value in values]
@@ -40,8 +40,12 @@ def each_of(values: Values) -> Iterable[Any]:
     """The values one by one, with None for a null."""
     if not isinstance(values, np.ma.MaskedArray):
         return values
-    nulls = values.mask.all(tuple(range(1, values.ndim)))
+    nulls = _masked_rows(values)
     return [None if null else value for value, null in zip(values.data, nulls, strict=True)]
+
+
+def _masked_rows(values: Any) -> Any:
+    return np.ma.getmaskarray(values).all(tuple(range(1, values.ndim)))
 
 
 def first_of(values: Values) -> Any:

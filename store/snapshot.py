@@ -1,66 +1,94 @@
 """One version of a stored dataset."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
 from functools import cached_property, partial
-from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from batchwell.store.cells import Cells, Convert, Ints, Records, starts_of
+from batchwell.store.cells import Cells, Convert, Flags, Ints, Records
+from batchwell.store.columns import ColumnType
 from batchwell.store.columns.base import Values
-from batchwell.store.errors import CorruptDataError, NotFoundError, StorageError, whole
+from batchwell.store.errors import CorruptDataError, DataError, MissingObjectError, StorageError
 from batchwell.store.format import log
-from batchwell.store.format.manifest import Root, totals
 from batchwell.store.format.reader import ColumnReader
-from batchwell.store.source import Source
+from batchwell.store.format.root import Root
+from batchwell.store.format.steps import Steps, where
+from batchwell.store.format.stored_column import NOWHERE, chunk_numbers
+from batchwell.store.history import refs
+from batchwell.store.nulls import around_nulls
+from batchwell.store.source import ReadPart, Source, Zones
 from batchwell.store.storage import Storage
 
 T = TypeVar("T")
 
+KIND = "dataset"
 KEPT_BYTES = 256 << 20
 """Columns of small values may stay in memory, smallest first, up to this much in all."""
 KEPT_ROW_BYTES = 4096
+
+
+class _Open(NamedTuple):
+    """A column that is being read."""
+
+    reader: ColumnReader
+    to_cells: Steps
+    """Moves a row's position to the number of its cell, or below zero if it has none."""
+    has_nulls: bool
 
 
 class Snapshot(Source):
     """Immutable, whatever writers do later. Making one reads nothing beyond its log entry."""
 
     def __init__(self, storage: Storage, entry: log.Entry) -> None:
-        self.storage, self.entry = storage, entry
-        self.root = Root.from_json(entry.root)
-        self.schema = MappingProxyType(self.root.schema)
-        self._rows = self.root.rows
-        self._readers: dict[str, ColumnReader] = {}
+        self.storage, self.entry, self.origin = storage, entry, entry.state.origin
+        self._fields = entry.root or {}
+        self._open: dict[str, _Open] = {}
 
     @classmethod
-    def open(cls, storage: Storage, version: int | None = None) -> "Snapshot":
-        """That version, or the latest."""
-        if version is not None and (entry := log.read_entry(storage, whole("version", version, 0))):
-            return cls(storage, entry)
-        last = log.last_entry(storage)
-        if version is None:
-            return cls(storage, last)
-        if version > last.version:
-            raise NotFoundError(
-                f"{storage.location} has no version {version}. The latest is {last.version}."
-            )
-        return cls(storage, log.require_entry(storage, version))
+    def open(
+        cls, storage: Storage, version: int | str | None = None, asof: datetime | None = None
+    ) -> "Snapshot":
+        """That version, branch or tag, or else the latest of main."""
+        return cls(storage, refs.find(storage, KIND, version, asof).entry)
+
+    @cached_property
+    def root(self) -> Root:
+        return Root.from_json(self.storage, self._fields)
+
+    @cached_property
+    def schema(self) -> Mapping[str, ColumnType[Any]]:  # type: ignore[override]
+        return _Schema(self.storage, self.entry.version, self.root)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.storage, self.entry)
 
     def __len__(self) -> int:
-        return self._rows
+        return int(self._fields["rows"])
 
     @property
     def identity(self) -> str:
         return f"version {self.entry.version} ({self.entry.token})"
 
     def read(self, column: str, rows: Ints) -> Values:
-        return self.schema[column].originals(self.cells(column, rows))
+        type = self.schema[column]
+        nulls = self.nulls(column, rows)
+        return around_nulls(nulls, rows, lambda rows: type.originals(self.cells(column, rows)))
+
+    def nulls(self, column: str, rows: Ints) -> Flags | None:
+        reader, to_cells, has_nulls = self._opened(column)
+        if not has_nulls:
+            return None
+        cells = to_cells.moved(rows)
+        nulls = cells < 0
+        nulls[~nulls] = self._explaining(column, reader.locator.nulls, cells[~nulls])
+        return nulls if nulls.any() else None
 
     def cells(self, column: str, rows: Ints) -> Cells:
+        if not len(rows):
+            return self.schema[column].no_cells()
         return self._ask(column, ColumnReader.read, rows)
 
     def map_cells(self, column: str, rows: Ints, convert: Convert[T]) -> list[T]:
@@ -69,48 +97,135 @@ class Snapshot(Source):
         return self._ask(column, partial(ColumnReader.map, convert=convert), rows)
 
     def facts(self, column: str, rows: Ints) -> Records:
-        return self._ask(column, ColumnReader.facts, rows)
+        return self._ask(column, lambda reader, cells: reader.locator.facts(cells), rows)
 
-    def _ask(self, column: str, read: Callable[[ColumnReader, Ints], T], rows: Ints) -> T:
-        if column not in self._readers:
-            run, keep = self.root.runs[column], column in self._small_columns
-            self._readers[column] = ColumnReader(self.storage, self.schema[column], run, keep=keep)
-        try:
-            return read(self._readers[column], rows)
-        except (CorruptDataError, StorageError) as error:
-            place = f"Column {column!r} of version {self.entry.version}"
-            raise error.within(place) from error.__cause__
+    def part_reader(self, column: str, row: int) -> tuple[ReadPart, Any]:
+        read, facts = self._ask(column, lambda r, cells: r.part_reader(cells[0]), np.array([row]))
+        return partial(self._explaining, column, read), facts
+
+    def zones(self, column: str) -> Zones | None:
+        record, to_cells = self.schema[column].record, self._opened(column).to_cells
+        chunks = self._explaining(column, self.root.columns[column].run.chunks, self.storage)
+        if not any(chunk.bounds for chunk in chunks):
+            return None
+        sizes = np.array([chunk.cells for chunk in chunks])
+        holders = to_cells.then(chunk_numbers(sizes)).within(0, len(self))
+        known = np.array([chunk.bounds is not None for chunk in chunks])
+        low, high = np.array([chunk.bounds or (0, 0) for chunk in chunks], record).T
+        return Zones(np.append(0, holders.edges), *(a[holders.values] for a in (known, low, high)))
 
     def ids(self, rows: Ints) -> Ints:
-        first_ids, first_rows = self._id_ranges
-        ranges = first_rows.searchsorted(rows, "right") - 1
-        return first_ids[ranges] + rows - first_rows[ranges]
+        return self._to_ids.moved(rows).copy()
+
+    def rows_of_ids(self, ids: Ints) -> Ints:
+        return self._explaining("_id", self.root.rows_of, ids)
+
+    def rows_holding(self, column: str, first: int, end: int) -> Ints:
+        """The rows whose values are the column's cells from `first` up to `end`."""
+        return _rows_holding(self._opened(column).to_cells, len(self), first, end).members()
 
     def value_bytes(self, column: str) -> int:
-        """The size of the column's values before compression."""
-        run = self.root.runs[column]
-        return totals([*run.pages, *run.tail])[-1]
+        """The size of the column's cells before compression, with those that edits left behind."""
+        return self._sizes[column][0]
 
     def row_bytes(self, column: str) -> int:
-        return self.value_bytes(column) // max(len(self), 1)
+        value_bytes, cells = self._sizes[column]
+        return value_bytes // max(cells, 1)
 
     def describe(self, row: int) -> str:
         try:
             return super().describe(row)
-        except (CorruptDataError, StorageError):
+        except (CorruptDataError, MissingObjectError, StorageError):
             return f"row {row}"
 
+    def _ask(self, column: str, read: Callable[[ColumnReader, Ints], T], rows: Ints) -> T:
+        reader, to_cells, has_nulls = self._opened(column)
+        if has_nulls and (nulls := self.nulls(column, rows)) is not None:
+            raise DataError(f"Column {column!r} is null in {self.describe(rows[nulls.argmax()])}.")
+        return self._explaining(column, read, reader, to_cells.moved(rows))
+
+    def _opened(self, name: str) -> _Open:
+        if name not in self._open:
+            column, to_ids = self.root.columns[name], self._to_ids
+            places = to_ids.then(self._explaining(name, lambda: column.places.steps))
+            to_cells = where(places == NOWHERE, NOWHERE, to_ids + places).within(0, len(self))
+            # It holds no reference to this snapshot, whose memory then goes with its last user.
+            name_rows = partial(_name_rows, to_cells, len(self))
+            keep = name in self._small_columns
+            reader = ColumnReader(self.storage, self.schema[name], column.run, name_rows, keep=keep)
+            has_nulls = bool(column.run.totals.nulls or to_cells.values.min() == NOWHERE)
+            self._open[name] = _Open(reader, to_cells, has_nulls)
+        return self._open[name]
+
+    def _explaining(self, column: str, read: Callable[..., T], *arguments: Any) -> T:
+        return _explaining(self.storage, self.entry.version, column, read, *arguments)
+
     @cached_property
-    def _id_ranges(self) -> tuple[Ints, Ints]:
-        first_ids, counts = np.array(self.root.id_ranges, np.int64).reshape(-1, 2).T
-        return first_ids, starts_of(counts)
+    def _to_ids(self) -> Steps:
+        return self._explaining("_id", lambda: self.root.to_ids)
+
+    @cached_property
+    def _sizes(self) -> dict[str, tuple[int, int]]:
+        totals = {name: column.run.totals for name, column in self.root.columns.items()}
+        return {name: (total.value_bytes, total.cells) for name, total in totals.items()}
 
     @cached_property
     def _small_columns(self) -> set[str]:
         small, room = set(), KEPT_BYTES
-        for column in sorted(self.schema, key=self.value_bytes):
-            kind = self.schema[column]
-            room -= self.value_bytes(column) + kind.varies * (kind.record.itemsize + 8) * len(self)
-            if room >= 0 and self.row_bytes(column) <= KEPT_ROW_BYTES:
-                small.add(column)
+        for name, (value_bytes, cells) in sorted(self._sizes.items(), key=lambda item: item[1]):
+            room -= value_bytes + 12 * cells  # Values of varying size also need their places.
+            if room >= 0 and self.row_bytes(name) <= KEPT_ROW_BYTES:
+                small.add(name)
         return small
+
+
+class _Schema(Mapping[str, ColumnType[Any]]):
+    """Reads a large type, such as a long list of classes, only once it is asked for."""
+
+    def __init__(self, storage: Storage, version: int, root: Root) -> None:
+        self._explaining, self._columns = partial(_explaining, storage, version), root.columns
+
+    def __getitem__(self, name: str) -> ColumnType[Any]:
+        return self._explaining(name, getattr, self._columns[name], "type")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def _explaining(
+    storage: Storage, version: int, column: str, read: Callable[..., T], *arguments: Any
+) -> T:
+    """`read(*arguments)`, whose failure names the column, or says that the version is gone."""
+    try:
+        return read(*arguments)
+    except (CorruptDataError, MissingObjectError, StorageError) as error:
+        if isinstance(error, MissingObjectError):
+            with suppress(CorruptDataError, MissingObjectError, StorageError):
+                refs.check_kept(storage, log.last_entry(storage), version)
+        raise error.within(f"Column {column!r} of version {version}") from error.__cause__
+
+
+def _name_rows(to_cells: Steps, count: int, first: int, end: int) -> str:
+    rows = _rows_holding(to_cells, count, first, end)
+    firsts, ends, _ = rows.ranges()
+    runs = [
+        f"{a} to {b - 1}" if b - a > 1 else f"{a}" for a, b in zip(firsts[:5], ends, strict=False)
+    ]
+    return f"row{'s' * (rows.count() != 1)} {', '.join(runs)}{' and more' * (len(firsts) > 5)}"
+
+
+def _rows_holding(to_cells: Steps, count: int, first: int, end: int) -> Steps:
+    rows: Steps = to_cells.then(Steps.of_ranges([first], [end])) & Steps.of_ranges([0], [count])
+    return rows

@@ -87,6 +87,12 @@ class Source(ABC):
         """The rows' ids, which views keep."""
         return rows
 
+    def rows_of_ids(self, ids: Ints) -> Ints:
+        """The first row that has each id, or -1 if none has."""
+        known, rows = np.unique(self.ids(np.arange(len(self))), return_index=True)
+        at = known.searchsorted(ids)
+        return np.where(np.append(known, -1)[at] == ids, np.append(rows, -1)[at], -1)
+
     def row_bytes(self, column: str) -> int:
         """About how large one value is, so that a loader can size its reads."""
         kind = self.schema[column]

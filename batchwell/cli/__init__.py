@@ -1,15 +1,29 @@
 """The `batchwell` command.
 
-Each verb is one function in a module of its own, listed below. It imports what is heavy inside
+Each verb is one function, listed below. It imports what is heavy inside
 its body, so that `--help` is quick, and it prints through `output`.
 """
 
 import logging
 import sys
+from collections.abc import Callable
 
 import typer
 
-from batchwell.cli import bench, caffe, export, info, ingest, log, output
+from batchwell.cli import (
+    bench,
+    caffe,
+    check,
+    edit,
+    export,
+    history,
+    info,
+    ingest,
+    names,
+    output,
+    query,
+    upkeep,
+)
 from batchwell.store.errors import Error
 
 app = typer.Typer(
@@ -20,8 +34,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for verb in (ingest.ingest, info.info, log.log, bench.bench, export.export):
+_VERBS: list[Callable[..., None]] = [
+    *(ingest.ingest, info.info, export.export, bench.bench, check.check),
+    *(query.filter, query.split, query.concat, edit.update, edit.delete),
+    *(history.log, history.diff, history.merge, history.restore),
+    *(names.branch, names.tag, names.views, upkeep.verify, upkeep.compact, upkeep.gc),
+]
+for verb in _VERBS:
     app.command()(verb)
+app.add_typer(edit.column, name="column")
 app.add_typer(caffe.app, name="caffe")
 
 

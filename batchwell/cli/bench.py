@@ -20,6 +20,8 @@ _ADVICE = {
 def bench(
     path: options.DatasetPath,
     version: options.Version = None,
+    asof: options.AsOf = None,
+    view: options.SavedView = None,
     where: options.Where = None,
     size: Annotated[int, typer.Option(metavar="PIXELS", help="The side of each crop.")] = 224,
     batch_size: Annotated[int, typer.Option(metavar="N", help="Rows in a batch.")] = 64,
@@ -33,8 +35,7 @@ def bench(
     """Measure how fast a dataset or a folder loads here, shuffled and randomly cropped."""
     from batchwell import transforms as T
 
-    data = bw.source(path) if version is None else bw.open(path, version)
-    data = data.filter(where) if where else data
+    data = options.some(options.chosen(path, version, asof, view, where), path, where)
     has_images = any(isinstance(column, bw.Image) for column in data.schema.values())
     recipe = [T.RandomResizedCrop(size), T.RandomFlip()] if has_images else []
     loader = bw.Loader(

@@ -5,10 +5,13 @@ from batchwell.cli import options, output
 
 
 def info(
-    path: options.DatasetPath, version: options.Version = None, json: options.Json = False
+    path: options.DatasetPath,
+    version: options.Version = None,
+    asof: options.AsOf = None,
+    json: options.Json = False,
 ) -> None:
     """Show a dataset's rows, columns and classes."""
-    dataset = bw.open(path, version)
+    dataset = options.opened(path, version, asof)
     sizes = {name: dataset.source.value_bytes(name) for name in dataset.schema}
     if json:
         output.as_json(

@@ -1,6 +1,5 @@
 """`batchwell ingest`."""
 
-import csv
 from enum import StrEnum
 from typing import Annotated
 
@@ -42,6 +41,7 @@ def ingest(
     if_exists: Annotated[
         IfExists, Option(help="What to do if DEST is a dataset. Old versions stay.")
     ] = IfExists.ERROR,
+    branch: options.Branch = "main",
     message: Annotated[
         str, Option("--message", "-m", metavar="TEXT", help="The new version's message.")
     ] = "Ingest",
@@ -54,12 +54,13 @@ def ingest(
         source,
         dest,
         labels=labels,
-        classes=None if classes is None else _names(classes),
-        columns=None if columns is None else _names(columns),
+        classes=None if classes is None else options.names(classes),
+        columns=None if columns is None else options.names(columns),
         skip_bad=skip_bad,
         max_side=max_side,
         quality=quality,
         if_exists=if_exists.value,
+        branch=branch,
         message=message,
     )
     if json:
@@ -80,9 +81,3 @@ def ingest(
         f"Ingested {output.count(dataset.added, 'row')}{skipped}. Version {dataset.version} of "
         f"{dest} has {output.count(len(dataset), 'row')}: {', '.join(dataset.schema)}."
     )
-
-
-def _names(text: str) -> list[str]:
-    """Names between commas or on lines of their own. Quotes keep a comma inside a name."""
-    rows = csv.reader(text.splitlines(), skipinitialspace=True)
-    return [name.strip() for row in rows for name in row if name.strip()]

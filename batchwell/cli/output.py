@@ -2,8 +2,15 @@
 
 import json
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from batchwell.dataset import Dataset
+
+FOUND_PROBLEMS = 3
+"""The status of a check that ran, and failed."""
 
 
 def line(text: str = "") -> None:
@@ -26,6 +33,20 @@ def table(rows: Sequence[Sequence[object]]) -> None:
 
 def as_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2))
+
+
+def committed(dataset: "Dataset", done: str, as_data: bool) -> None:
+    """Prints where a change has left the dataset."""
+    branch, version, rows = dataset.branch_name, dataset.version, len(dataset)
+    if as_data:
+        as_json({"location": dataset.location, "branch": branch, "version": version, "rows": rows})
+    else:
+        line(f"{done}. Version {version} of {branch} has {count(rows, 'row')}.")
+
+
+def few(numbers: Any) -> str:
+    more = f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
+    return ", ".join(map(str, numbers[:10])) + more
 
 
 def count(number: int, noun: str) -> str:

@@ -60,6 +60,10 @@ class ColumnType(ABC, Generic[C]):
         """Like `decode`, in a form that every framework takes."""
         return self.decode(cells)
 
+    def no_cells(self) -> Cells:
+        records = np.empty(0, self.record)
+        return Blobs.of([], records) if self.varies else records
+
     def detached(self, value: Any) -> Any:
         """`value` as it is now, safe from a generator that refills it for the next row."""
         if isinstance(value, list | tuple):

@@ -37,6 +37,10 @@ def compress(data: bytes | memoryview) -> bytes:
     return memoryview(frame if len(frame) * 8 < len(data) * 7 else data).tobytes()
 
 
+def decompress(frame: bytes | memoryview) -> bytes:
+    return _codecs.decompressor.decompress(frame)
+
+
 def expand(stored: bytes | memoryview, expected: int, size: int) -> bytes | memoryview | None:
     """The `size` bytes that `stored` stands for, or None if it is damaged."""
     if checksum(stored) != expected:
@@ -46,6 +50,6 @@ def expand(stored: bytes | memoryview, expected: int, size: int) -> bytes | memo
     try:
         if zstandard.frame_content_size(stored) != size:
             return None
-        return _codecs.decompressor.decompress(stored)
+        return decompress(stored)
     except zstandard.ZstdError:
         return None

@@ -1,10 +1,12 @@
-"""Chunks: consecutive rows of one column, as blocks followed by a table that describes them."""
+"""Chunks: consecutive cells of one column, as blocks followed by a table that describes them."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from batchwell.store.cells import Blobs, Buffer, Cells, Ints, Records, starts_of
+from batchwell.store.cells import Blobs, Buffer, Cells, Flags, Ints, Records, starts_of
 from batchwell.store.columns.base import ColumnType
 from batchwell.store.errors import CorruptDataError
 from batchwell.store.format.blocks import checksum, compress
@@ -13,8 +15,8 @@ from batchwell.store.format.packs import PackWriter
 from batchwell.store.storage import Storage
 
 BLOCK_BYTES = 16 << 10
-CHUNK_ROWS = 1 << 16
-BLOCK = np.dtype([("rows", "<u4"), ("stored_bytes", "<u4"), ("checksum", "<u8")])
+CHUNK_CELLS = 1 << 16
+BLOCK = np.dtype([("cells", "<u4"), ("stored_bytes", "<u4"), ("checksum", "<u8")])
 
 
 class ChunkWriter:
@@ -26,10 +28,14 @@ class ChunkWriter:
         self._start()
 
     def _start(self) -> None:
-        self._values, self._facts, self._rows = bytearray(), bytearray(), 0
+        self._values, self._facts, self._nulls = bytearray(), bytearray(), bytearray()
 
-    def add(self, cells: Cells) -> None:
-        """Copies `cells` in."""
+    def add(self, cells: Cells, nulls: Flags | None = None) -> None:
+        """Copies `cells` in. With `nulls`, they go in the places that are not null."""
+        if nulls is None:
+            nulls = np.zeros(len(cells), bool)
+        else:
+            cells = _with_blanks(cells, nulls)
         if isinstance(cells, Blobs):
             starts = starts_of(cells.facts["size"])
             if (cells.starts != starts[:-1]).any():  # Cells that were read or taken have gaps.
@@ -38,63 +44,119 @@ class ChunkWriter:
         else:
             data = np.ascontiguousarray(cells).reshape(-1).view(np.uint8)
             starts = np.arange(len(cells) + 1) * self._column.record.itemsize
-        row = 0
-        while row < len(cells):
+        at = 0
+        while at < len(cells):
             room = self._column.chunk_bytes - len(self._values)
-            filled = int(starts.searchsorted(starts[row] + room))
-            end = min(filled, len(cells), row + CHUNK_ROWS - self._rows)
-            self._values += data[starts[row] : starts[end]].data
+            filled = int(starts.searchsorted(starts[at] + room))
+            end = min(filled, len(cells), at + CHUNK_CELLS - len(self._nulls))
+            self._values += data[starts[at] : starts[end]].data
             if isinstance(cells, Blobs):
-                self._facts += cells.facts[row:end].tobytes()
-            self._rows += end - row
-            row = end
-            if len(self._values) >= self._column.chunk_bytes or self._rows == CHUNK_ROWS:
+                self._facts += cells.facts[at:end].tobytes()
+            self._nulls += nulls[at:end].tobytes()
+            at = end
+            if len(self._values) >= self._column.chunk_bytes or len(self._nulls) == CHUNK_CELLS:
                 self._write_chunk()
 
     def finish(self) -> list[Ref]:
         """Writes the last chunk, and returns them all."""
-        if self._rows:
+        if self._nulls:
             self._write_chunk()
         return self._chunks
 
     def _write_chunk(self) -> None:
-        facts = np.frombuffer(self._facts, self._column.record) if self._column.varies else None
-        starts, values = _row_starts(self._column, self._rows, facts), memoryview(self._values)
+        column, nulls = self._column, np.frombuffer(self._nulls, bool)
+        values, bounds = memoryview(self._values), None
+        if column.varies:
+            starts = starts_of(np.frombuffer(self._facts, column.record)["size"])
+        else:
+            if not column.record.shape:
+                values, bounds = _narrowed(np.frombuffer(values, column.record), nulls)
+            starts = np.arange(len(nulls) + 1) * (len(values) // len(nulls))
         blocks: list[Buffer] = []
-        entries, row = [], 0
-        while row < self._rows:
-            end = max(int(starts.searchsorted(starts[row] + BLOCK_BYTES, "right")) - 1, row + 1)
-            block = values[starts[row] : starts[end]]
-            stored = compress(block) if self._column.compressible else block
+        entries, at = [], 0
+        while at < len(nulls):
+            end = max(int(starts.searchsorted(starts[at] + BLOCK_BYTES, "right")) - 1, at + 1)
+            block = values[starts[at] : starts[end]]
+            stored = compress(block) if column.compressible else block
             blocks.append(stored)
-            entries.append((end - row, len(stored), checksum(stored)))
-            row = end
+            entries.append((end - at, len(stored), checksum(stored)))
+            at = end
         table = np.array(entries, BLOCK).tobytes() + self._facts
-        span = self._packs.add(table, blocks if self._column.compressible else [values])
-        self._chunks.append(Ref(span, self._rows, 1, len(blocks), len(values)))
+        if null_count := int(np.count_nonzero(nulls)):
+            table += np.packbits(nulls, bitorder="little").tobytes()
+        span = self._packs.add(table, blocks if column.compressible else [values])
+        counts = len(nulls), 1, len(blocks), len(self._values), null_count
+        self._chunks.append(Ref(span, *counts, bounds))
         self._start()
 
 
-def _row_starts(column: ColumnType[Any], rows: int, facts: Records | None) -> Ints:
+def _with_blanks(cells: Cells, nulls: Flags) -> Cells:
+    """A null takes the place of a cell of zeros, so that cells are found in the same way."""
+    if isinstance(cells, Blobs):
+        facts: Any = _with_blanks(cells.facts, nulls)
+        return Blobs(cells.data, np.append(cells.starts, 0)[np.cumsum(~nulls) - ~nulls], facts)
+    spread = np.zeros((len(nulls), *cells.shape[1:]), cells.dtype)
+    spread[~nulls] = cells
+    return spread
+
+
+def _narrowed(numbers: NDArray[Any], nulls: Flags) -> tuple[memoryview, list[Any] | None]:
+    """A chunk of one number a cell as it is stored, and its bounds."""
+    present = numbers[~nulls] if nulls.any() else numbers
+    bounds = [present.min().item(), present.max().item()] if len(present) else None
+    if bounds and numbers.dtype.kind == "f" and not np.isfinite(bounds).all():
+        bounds = None
+    if bounds and (narrow := stored_type(numbers.dtype, bounds)) != numbers.dtype:
+        numbers = np.where(nulls, 0, numbers - bounds[0]).astype(narrow)
+    return numbers.view(np.uint8).data, bounds
+
+
+def stored_type(dtype: np.dtype[Any], bounds: Sequence[Any] | None) -> np.dtype[Any]:
+    """A smaller type in which a chunk holds its integers, less their least; or else `dtype`.
+
+    Labels shrink to a byte or two, and are read several times faster than zstandard would manage.
+    """
+    if bounds is None or dtype.kind not in "iu":
+        return dtype
+    narrow = np.min_scalar_type(bounds[1] - bounds[0])
+    return narrow if narrow.itemsize < dtype.itemsize else dtype
+
+
+class Table(NamedTuple):
+    """A chunk's table, worked out. The first four fields have an item for each block."""
+
+    blocks: Records
+    firsts: Ints
+    offsets: Ints
+    sizes: Ints
+    """Once expanded."""
+    facts: Records | None
+    nulls: Flags
+    """Empty if there are none."""
+
+
+def read_table(storage: Storage, column: ColumnType[Any], chunk: Ref) -> Table:
+    table, record = chunk.span.read(storage), column.record
+    facts_at = chunk.blocks * BLOCK.itemsize
+    nulls_at = facts_at + column.varies * chunk.cells * record.itemsize
+    if len(table) != nulls_at + (-(-chunk.cells // 8) if chunk.nulls else 0):
+        raise _at_odds(storage, chunk)
+    blocks = np.frombuffer(table, BLOCK, chunk.blocks)
+    firsts, offsets = starts_of(blocks["cells"]), starts_of(blocks["stored_bytes"])
+    offsets += chunk.span.offset - offsets[-1]
+    facts = np.frombuffer(table[facts_at:nulls_at], record) if column.varies else None
+    size = chunk.cells * record.itemsize if facts is None else facts["size"].sum()
+    if (firsts[-1], size) != (chunk.cells, chunk.value_bytes) or offsets[0] < 0:
+        raise _at_odds(storage, chunk)
     if facts is None:
-        return np.arange(rows + 1) * column.record.itemsize
-    return starts_of(facts["size"])
+        starts = firsts * stored_type(record, chunk.bounds).itemsize
+    else:
+        starts = starts_of(facts["size"])[firsts]
+    nulls = np.unpackbits(np.frombuffer(table[nulls_at:], np.uint8), bitorder="little").view(bool)
+    return Table(blocks, firsts[:-1], offsets[:-1], np.diff(starts), facts, nulls[: chunk.cells])
 
 
-def read_table(storage: Storage, column: ColumnType[Any], chunk: Ref) -> tuple[Records, Records]:
-    """A chunk's block entries, and its rows' facts (none for a column of fixed size)."""
-    table, fact_rows = chunk.span.read(storage), chunk.rows if column.varies else 0
-    split = chunk.blocks * BLOCK.itemsize
-    if len(table) == split + fact_rows * column.record.itemsize:
-        blocks = np.frombuffer(table, BLOCK, chunk.blocks)
-        facts = np.frombuffer(table[split:], column.record) if column.varies else blocks[:0]
-        size = facts["size"].sum() if column.varies else chunk.rows * column.record.itemsize
-        if (
-            blocks["rows"].sum() == chunk.rows
-            and blocks["stored_bytes"].sum() <= chunk.span.offset
-            and size == chunk.value_bytes
-        ):
-            return blocks, facts
-    raise CorruptDataError(
+def _at_odds(storage: Storage, chunk: Ref) -> CorruptDataError:
+    return CorruptDataError(
         f"A chunk in {storage.location}/{chunk.span.pack} disagrees with its manifest."
     )

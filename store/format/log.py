@@ -2,43 +2,87 @@
 
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
+import zstandard
+
 from batchwell.store.errors import CorruptDataError, NotFoundError, StorageError
-from batchwell.store.format.blocks import checksum
+from batchwell.store.format.blocks import checksum, compress, decompress
 from batchwell.store.storage import Storage
 
 FORMAT = 1
 HINT = "log/hint"
+MAIN = "main"
+PLAIN_BYTES = 2048
+"""An entry up to this size stays text, for a person to read."""
+
+
+@dataclass(frozen=True)
+class State:
+    """What holds for a whole store. Every entry repeats it, so the last one is enough."""
+
+    kind: str
+    """What the roots describe, such as "dataset"."""
+    origin: str = field(default_factory=lambda: secrets.token_hex(16))
+    """Tells this store and its copies from all others."""
+    branches: Mapping[str, int] = field(default_factory=dict)
+    tags: Mapping[str, int] = field(default_factory=dict)
+    views: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Each has a "version", and a "span" that holds its rows."""
+    next_id: int = 0
+    dropped: Sequence[Sequence[int]] = ()
+    """The versions that `gc` has dropped, as ranges from a first up to an end."""
+    last_sweep: int = 0
+    """The newest entry with a `sweep`, or 0."""
+
+    def has_dropped(self, version: int) -> bool:
+        return any(first <= version < end for first, end in self.dropped)
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One commit. The log does not look inside its root."""
+    """One change. It is a version if it has a root, which the log does not look into."""
 
     version: int
     time: datetime
     message: str
     token: str
     """Random, so that a writer knows its own entry, and a loader's state knows its data."""
-    root: Mapping[str, Any]
+    state: State
+    root: Mapping[str, Any] | None = None
+    branch: str | None = None
+    parents: Sequence[int] = ()
+    sweep: Mapping[str, Any] | None = None
+    """Where `gc` listed the packs that it would delete ("span"), and the "previous" such entry."""
 
     @classmethod
-    def after(cls, previous: "Entry | None", message: str, root: Mapping[str, Any]) -> "Entry":
-        now, token = datetime.now(UTC), secrets.token_hex(16)
-        if previous is None:
-            return cls(0, now, message, token, root)
+    def first(cls, kind: str, root: Mapping[str, Any]) -> "Entry":
+        state = State(kind, branches={MAIN: 0})
+        return cls(0, datetime.now(UTC), "Create", secrets.token_hex(16), state, root, MAIN)
+
+    def next(self, message: str, **changes: Any) -> "Entry":
+        """The entry to follow this one, with `changes` to the state."""
         # Times never run backwards along the log, whatever the writers' clocks say.
-        return cls(previous.version + 1, max(now, previous.time), message, token, root)
+        time, state = max(datetime.now(UTC), self.time), replace(self.state, **changes)
+        return Entry(self.version + 1, time, message, secrets.token_hex(16), state)
+
+    def next_version(
+        self, message: str, root: Mapping[str, Any], branch: str, *merged: int, **changes: Any
+    ) -> "Entry":
+        """The entry to follow this one, which moves `branch` to `root`."""
+        branches = {**self.state.branches, branch: self.version + 1}
+        parents = [self.state.branches[branch], *merged]
+        entry = self.next(message, branches=branches, **changes)
+        return replace(entry, root=root, branch=branch, parents=parents)
 
 
 def read_entry(storage: Storage, version: int) -> Entry | None:
     """The entry of that number, or None if the log does not reach it."""
-    name = _entry_name(version)
+    name = entry_name(version)
     data = storage.read(name)
     if data is None:
         return None
@@ -50,15 +94,16 @@ def read_entry(storage: Storage, version: int) -> Entry | None:
             f"{storage.location} is in format {found}, and this batchwell reads format {FORMAT}. "
             "Upgrade batchwell."
         )
-    return Entry(**fields | {"time": datetime.fromisoformat(fields["time"])})
+    time, state = datetime.fromisoformat(fields["time"]), State(**fields["state"])
+    return Entry(**fields | {"time": time, "state": state})
 
 
 def require_entry(storage: Storage, version: int) -> Entry:
-    """Like `read_entry`, for a version that is known to have been committed."""
+    """Like `read_entry`, for an entry that is known to have been committed."""
     if entry := read_entry(storage, version):
         return entry
     raise CorruptDataError(
-        f"{storage.location}/{_entry_name(version)} is missing. Restore it from a backup."
+        f"{storage.location}/{entry_name(version)} is missing. Restore it from a backup."
     )
 
 
@@ -78,23 +123,31 @@ def last_entry(storage: Storage, known: Entry | None = None) -> Entry:
 
 def publish(storage: Storage, entry: Entry) -> bool:
     """Makes `entry` part of the log, durably. False if another writer took its number."""
-    fields = {"format": FORMAT, **vars(entry), "time": entry.time.isoformat()}
-    if not storage.create(_entry_name(entry.version), [_seal(fields)]):
+    plain = {"time": entry.time.isoformat(), "state": vars(entry.state)}
+    sealed = _seal({"format": FORMAT, **vars(entry), **plain})
+    if not storage.create(entry_name(entry.version), [sealed]):
         return False
-    with suppress(StorageError):  # The commit has landed, and readers probe past a stale hint.
-        storage.write_hint(HINT, _seal(entry.version))
+    write_hint(storage, entry.version)
     return True
 
 
-def _entry_name(version: int) -> str:
+def write_hint(storage: Storage, version: int) -> None:
+    with suppress(StorageError):  # The commit has landed, and readers probe past a stale hint.
+        storage.write_hint(HINT, _seal(version))
+
+
+def entry_name(version: int) -> str:
     return f"log/{version:012}"
 
 
 def _seal(value: object) -> bytes:
     text = json.dumps(value, separators=(",", ":")).encode()
-    return b"%016x\n%b" % (checksum(text), text)
+    body = compress(text) if len(text) > PLAIN_BYTES else text
+    return b"%016x\n%b" % (checksum(body), body)
 
 
 def _unseal(data: bytes) -> Any:
-    stated, _, text = data.partition(b"\n")
-    return json.loads(text) if stated == b"%016x" % checksum(text) else None
+    stated, _, body = data.partition(b"\n")
+    if stated != b"%016x" % checksum(body):
+        return None
+    return json.loads(decompress(body) if body.startswith(zstandard.FRAME_HEADER) else body)

@@ -1,12 +1,13 @@
 """Packs: the objects under data/. Chunks and pages share them, so a small commit is one file."""
 
+import json
 import re
 import secrets
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from batchwell.store.cells import Buffer
 from batchwell.store.errors import CorruptDataError, StorageError
@@ -36,8 +37,12 @@ class Span(NamedTuple):
             raise damaged(storage, self.pack, self.offset)
         return data
 
+    def read_json(self, storage: Storage) -> Any:
+        return json.loads(bytes(self.read(storage)))
+
 
 def damaged(storage: Storage, pack: str, offset: int) -> CorruptDataError:
+    storage.forget(pack)
     return CorruptDataError(
         f"{storage.location}/{pack} is damaged in the block at byte {offset}. "
         "Restore it from a backup."
@@ -51,14 +56,15 @@ class PackWriter:
         self._storage = storage
         self._pool = ThreadPoolExecutor(UPLOADS, "batchwell-upload")
         self._uploads: deque[Future[None]] = deque()
-        self._names: list[str] = []
+        self.names: list[str] = []
+        self._stored: set[str] = set()
         self._pieces: list[Buffer] = []
         self._size = 0
 
     def add(self, described: bytes, before: Sequence[Buffer] = ()) -> Span:
         """Adds the block `described`, right after the pieces `before`, and says where it lies."""
         if not self._pieces:
-            self._names.append(f"data/{secrets.token_hex(16)}")
+            self.names.append(f"data/{secrets.token_hex(16)}")
         stored = compress(described)
         offset = self._size + sum(map(len, before))
         self._pieces += [*before, stored]
@@ -67,7 +73,10 @@ class PackWriter:
             if len(self._uploads) == UPLOADS:
                 self._uploads.popleft().result()
             self._uploads.append(self._pool.submit(self._create, *self._seal()))
-        return Span(self._names[-1], offset, len(stored), len(described), checksum(stored))
+        return Span(self.names[-1], offset, len(stored), len(described), checksum(stored))
+
+    def add_json(self, value: object) -> Span:
+        return self.add(json.dumps(value, separators=(",", ":")).encode())
 
     def flush(self) -> None:
         """Returns once all that was added is durable."""
@@ -75,19 +84,22 @@ class PackWriter:
             self._create(*self._seal())
         while self._uploads:
             self._uploads.popleft().result()
+        if self._stored != set(self.names):  # Its caller went on after an error.
+            raise StorageError(f"Some data could not be stored in {self._storage.location}.")
 
     def close(self, *, discard: bool) -> None:
         """Ends the threads. With `discard`, also removes every pack that this writer stored."""
         self._pool.shutdown(cancel_futures=True)
         self._pieces.clear()
-        for name in self._names if discard else ():
+        for name in self.names if discard else ():
             with suppress(StorageError):  # No version names it, so at worst it wastes space.
                 self._storage.delete(name)
 
     def _seal(self) -> tuple[str, list[Buffer]]:
         pieces, self._pieces, self._size = self._pieces, [], 0
-        return self._names[-1], pieces
+        return self.names[-1], pieces
 
     def _create(self, name: str, pieces: list[Buffer]) -> None:
         if not self._storage.create(name, pieces):
             raise StorageError(f"{self._storage.location}/{name} exists, though its name is new.")
+        self._stored.add(name)

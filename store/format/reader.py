@@ -1,4 +1,4 @@
-"""Reads rows of one stored column."""
+"""Reads cells of one stored column, by their numbers in its run."""
 
 from typing import Any, TypeVar, cast
 
@@ -18,16 +18,20 @@ from batchwell.store.cells import (
 from batchwell.store.columns.base import ColumnType
 from batchwell.store.errors import CorruptDataError, StorageError
 from batchwell.store.format.blocks import expand
-from batchwell.store.format.locator import Locator
-from batchwell.store.format.manifest import Run, totals
+from batchwell.store.format.chunks import stored_type
+from batchwell.store.format.locator import Locator, NameCells
+from batchwell.store.format.manifest import Run
 from batchwell.store.native.scratch import aligned
 from batchwell.store.pool import BufferPool
+from batchwell.store.source import ReadPart
 from batchwell.store.storage import Storage
 from batchwell.store.storage.base import Ranges
 from batchwell.store.threads import usable_cores
 
 T = TypeVar("T")
 
+CELLS_WORTH_A_BLOCK = 256
+"""Locating this many cells one by one takes about as long as reading a block."""
 POOLED_BYTES = range(1 << 18, 16 << 20)
 _pool = BufferPool(usable_cores(), aligned)
 
@@ -43,76 +47,116 @@ def _read_buffer(size: int) -> Bytes:
 class ColumnReader:
     """Checks every block that it reads. Safe across threads and `fork`."""
 
-    def __init__(self, storage: Storage, column: ColumnType[Any], run: Run, *, keep: bool) -> None:
+    def __init__(
+        self, storage: Storage, column: ColumnType[Any], run: Run, name: NameCells, *, keep: bool
+    ) -> None:
         """With `keep`, the column stays in memory once it has been read enough to pay for that."""
-        self._storage, self._column = storage, column
-        self._locator = Locator(storage, column, run)
-        self._rows, _, self._blocks_before_keeping, _ = totals([*run.pages, *run.tail])
+        self._storage, self._column, self._totals = storage, column, run.totals
+        self.locator = Locator(storage, column, run, name)
+        self._blocks_before_keeping = self._totals.blocks
         self._keep = keep
         self._kept: Cells | None = None
 
-    def read(self, rows: Ints) -> Cells:
-        """The cells of `rows`, which must exist. They may share memory, so do not change them."""
-        if self._keep and self._blocks_before_keeping < 0:
-            self._keep = False  # Other threads read on as before while this one loads.
-            self._load_all()
-        if self._kept is not None:
-            return self._kept.take(rows, axis=0)
-        return self._read(rows)
+    def read(self, cells: Ints) -> Cells:
+        """Those cells, which must exist. Blobs may share memory, so do not change them."""
+        if self._kept is None:
+            is_stretch = len(cells) > CELLS_WORTH_A_BLOCK and bool(
+                (cells[1:] - cells[:-1] == 1).all()
+            )
+            if not is_stretch:
+                self._blocks_before_keeping -= len(cells) // CELLS_WORTH_A_BLOCK
+            if self._keep and self._blocks_before_keeping < 0:
+                self._keep = False  # Other threads read on as before while this one loads.
+                self._load_all()
+            if self._kept is None:
+                return self._read_stretch(cells[0], cells[-1]) if is_stretch else self._read(cells)
+        return self._kept.take(cells, axis=0)
 
-    def map(self, rows: Ints, convert: Convert[T]) -> list[T]:
-        """Converts each row as soon as it is read, while its bytes are in the CPU's cache."""
-        blocks, starts, facts = self._locator.locate(rows)
-        places, results = self._locator.places.take(blocks), []
+    def map(self, cells: Ints, convert: Convert[T]) -> list[T]:
+        """Converts each cell as soon as it is read, while its bytes are in the CPU's cache."""
+        blocks, starts, facts = self.locator.locate(cells)
+        places, results = self.locator.places.take(blocks), []
         # Freeing one buffer of this size tells glibc to keep as much. Otherwise it gives the
         # results' pages back after every call, and faulting them in again triples the time.
         allocate(min(places["size"].sum(), 16 << 20))
         located = zip(blocks, places.tolist(), starts.tolist(), cast(Records, facts), strict=True)
-        for block, (chunk, offset, stored_bytes, size, checksum), start, row in located:
-            stored = self._storage.require(self._locator.pack_of(chunk), offset, stored_bytes)
-            if (data := expand(memoryview(stored), checksum, size)) is None:
-                raise self._locator.damage_in(block)
-            results.append(convert(memoryview(data)[start : start + int(row["size"])], row))
+        for block, (chunk, offset, stored_bytes, size, checksum), start, cell in located:
+            stored = self._storage.require(self._pack_of(chunk), offset, stored_bytes)
+            data = memoryview(self._expanded(block, memoryview(stored), checksum, size))
+            results.append(convert(data[start : start + int(cell["size"])], cell))
         return results
 
-    def facts(self, rows: Ints) -> Records:
-        """The facts of `rows`, in a column of varying size. It reads tables, and no values."""
-        return cast(Records, self._locator.locate(rows).facts)
+    def part_reader(self, cell: int) -> tuple[ReadPart, Any]:
+        """See `Source.part_reader`. The column's values must not be compressible."""
+        [block], [start], facts = self.locator.locate(np.array([cell]))
+        [facts] = cast(Records, facts)
+        chunk, offset, *_ = self.locator.places[block].tolist()
+        pack, first, whole = self._pack_of(chunk), offset + int(start), int(facts["size"])
+
+        def read(offset: int, size: int) -> bytes:
+            return self._storage.require(pack, first + offset, max(min(size, whole - offset), 0))
+
+        return read, facts
 
     def _load_all(self) -> None:
         try:
-            self._kept = self._read(np.arange(self._rows))
+            self._kept = self._read_stretch(0, self._totals.cells - 1)
         except (CorruptDataError, StorageError):
             self._kept = None  # Only a read of the damaged rows should fail.
 
-    def _read(self, rows: Ints) -> Cells:
-        located = self._locator.locate(rows)
+    def _read(self, cells: Ints) -> Cells:
+        located = self.locator.locate(cells)
         blocks = np.unique(located.blocks)
-        self._blocks_before_keeping -= len(blocks)
         data, block_starts = self._read_blocks(blocks)
-        starts = block_starts[blocks.searchsorted(located.blocks)] + located.starts
+        starts = block_starts[blocks.searchsorted(located.blocks)]
         if located.facts is not None:
-            return Blobs(data, starts, located.facts)
+            return Blobs(data, starts + located.starts, located.facts)
         record = self._column.record
         values = np.frombuffer(data, record, block_starts[-1] // record.itemsize)
-        return values.take(starts // record.itemsize, axis=0)
+        return values.take(starts // record.itemsize + located.starts, axis=0)
+
+    def _read_stretch(self, first: int, last: int) -> Cells:
+        blocks, start, facts = self.locator.locate_stretch(first, last)
+        data, _ = self._read_blocks(blocks)
+        if facts is not None:
+            return Blobs(data, start + starts_of(facts["size"])[:-1], facts)
+        record = self._column.record
+        return np.frombuffer(data, record, last + 1 - first, start * record.itemsize)
 
     def _read_blocks(self, blocks: Ints) -> tuple[Bytes, Ints]:
-        """The blocks, checked and expanded, end to end; and where each starts."""
-        places = self._locator.places.take(blocks)
-        stored_at, expanded_at = starts_of(places["stored_bytes"]), starts_of(places["size"])
+        """The blocks, checked, expanded and widened, end to end; and where each starts."""
+        self._blocks_before_keeping -= len(blocks)
+        places, record = self.locator.places.take(blocks), self._column.record
+        chunks = places["chunk"].tolist()
+        bounds = {chunk: self.locator.chunks[chunk].bounds for chunk in set(chunks)}
+        types = {chunk: stored_type(record, known) for chunk, known in bounds.items() if known}
+        narrow, sizes = {chunk: to for chunk, to in types.items() if to != record}, places["size"]
+        if narrow:
+            sizes = sizes * [record.itemsize // narrow.get(c, record).itemsize for c in chunks]
+        stored_at, expanded_at = starts_of(places["stored_bytes"]), starts_of(sizes)
         stored = _read_buffer(int(stored_at[-1]))
         self._storage.read_ranges(self._ranges(places, stored_at), stored)
         out = stored if stored_at[-1] == expanded_at[-1] else allocate(expanded_at[-1])
-        view, at, to = stored.data, 0, 0
-        for index, (_, _, stored_bytes, size, checksum) in enumerate(places.tolist()):
-            block = expand(view[at : at + stored_bytes], checksum, size)
-            if block is None:
-                raise self._locator.damage_in(blocks[index])
-            if out is not stored:
-                out.data[to : to + size] = block
-            at, to = at + stored_bytes, to + size
+        view, at = stored.data, 0
+        for block, place, to in zip(blocks, places.tolist(), expanded_at.tolist(), strict=False):
+            chunk, _, stored_bytes, size, checksum = place
+            data = self._expanded(block, view[at : at + stored_bytes], checksum, size)
+            if chunk in narrow:
+                numbers = np.frombuffer(data, narrow[chunk])
+                least = record.type(cast(Any, bounds[chunk])[0])
+                np.add(numbers, least, np.frombuffer(out, record, len(numbers), to))
+            elif out is not stored:
+                out.data[to : to + size] = data
+            at += stored_bytes
         return out, expanded_at
+
+    def _expanded(self, block: int, stored: memoryview, checksum: int, size: int) -> Any:
+        if (data := expand(stored, checksum, size)) is None:
+            raise self.locator.damage_in(block)
+        return data
+
+    def _pack_of(self, chunk: int) -> str:
+        return self.locator.chunks[chunk].span.pack
 
     def _ranges(self, places: Records, stored_at: Ints) -> Ranges:
         """One range for each run of blocks that touch."""
@@ -121,7 +165,7 @@ class ColumnReader:
         edges[1:-1] = (chunks[1:] != chunks[:-1]) | (shift[1:] != shift[:-1])
         bounds = edges.nonzero()[0]
         firsts, packs = bounds[:-1], dict[str, int]()
-        names = map(self._locator.pack_of, chunks[firsts].tolist())
+        names = map(self._pack_of, chunks[firsts].tolist())
         objects = np.array([packs.setdefault(name, len(packs)) for name in names], np.int64)
         sizes = stored_at[bounds[1:]] - stored_at[firsts]
         return Ranges(list(packs), objects, places["offset"][firsts], sizes)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from batchwell.store.cells import Buffer, Bytes, Ints
-from batchwell.store.errors import OptionError, StorageError
+from batchwell.store.errors import MissingObjectError, OptionError
 
 
 class Ranges(NamedTuple):
@@ -66,8 +66,8 @@ class Storage(ABC):
             raise self.missing(name)
         return data
 
-    def missing(self, name: str) -> StorageError:
-        return StorageError(f"{self.location}/{name} is missing. Restore it from a backup.")
+    def missing(self, name: str) -> MissingObjectError:
+        return MissingObjectError(f"{self.location}/{name} is missing. Restore it from a backup.")
 
     def parent(self) -> "tuple[Storage, str]":
         """The storage of the folder above this one, and this one's name in it."""

@@ -39,7 +39,7 @@ def test_ingest_info_and_log_print_the_dataset(run):
     assert [line.split()[0] for line in info[3:]] == ["image", "label", "path"]
     assert "['cat', 'dog']), 2 classes" in info[4]
     log = [line.split() for line in run("log", "out")[1].splitlines()[1:]]
-    assert [(row[0], *row[3:]) for row in log] == [
+    assert [(row[0], *row[2:]) for row in log] == [
         ("1", "3", "First", "pets"),
         ("0", "0", "Create"),
     ]

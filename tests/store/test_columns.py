@@ -83,7 +83,7 @@ def test_floats_round_and_keep_nan_and_infinity(stored, dtype):
     ("column", "good", "bad"),
     [
         *((bw.Array("int32"), 1, bad) for bad in (1.5, np.nan, np.inf, "1", b"1", [1], {})),
-        *((bw.Array(), 1, bad) for bad in (None, "1.0", 1e39, 10**400, 1j, np.ma.masked)),
+        *((bw.Array(), 1, bad) for bad in ("1.0", 1e39, 10**400, 1j)),
         (bw.Array("int64"), 1, np.timedelta64(1, "ns")),
         (bw.Array("int64"), 1, np.datetime64(1, "ns")),
         (bw.Array("uint64"), 1, np.int64(-1)),
@@ -95,22 +95,17 @@ def test_floats_round_and_keep_nan_and_infinity(stored, dtype):
         (bw.Array(), 1, torch.ones((), dtype=torch.bfloat16)),
         *((bw.Array(shape=2), [1, 2], bad) for bad in (1, [1], [[1, 2]], [1, None], [1, [2]])),
         (bw.Array(shape=2), [1, 2], np.ma.array([1, 2], mask=[0, 1])),
-        *((bw.Array(shape=(None, 2)), [[1, 2]], bad) for bad in ([1, 2], [[1]], None, [[1], []])),
-        *((bw.Text(), "a", bad) for bad in (None, 1, b"a", np.nan, ["a"])),
-        *((bw.Bytes(), b"a", bad) for bad in (None, 1, "a")),
-        *((bw.Label(["a", "b"]), "a", bad) for bad in ("c", "A", 2, -1, 0.5, None, [0], b"a")),
-        *((bw.Label(), 1, bad) for bad in (None, 0.5, 2**63)),
+        *((bw.Array(shape=(None, 2)), [[1, 2]], bad) for bad in ([1, 2], [[1]], [[1], []])),
+        *((bw.Text(), "a", bad) for bad in (1, b"a", np.nan, ["a"])),
+        *((bw.Bytes(), b"a", bad) for bad in (1, "a")),
+        *((bw.Label(["a", "b"]), "a", bad) for bad in ("c", "A", 2, -1, 0.5, [0], b"a")),
+        *((bw.Label(), 1, bad) for bad in (0.5, 2**63)),
     ],
 )
 @pytest.mark.parametrize("container", [list, iter])
 def test_a_value_that_would_change_is_refused_by_row(stored, column, good, bad, container):
     with pytest.raises(bw.DataError, match="Column 'x', row 1 of this write"):
         stored(column, container([good, bad, good]))
-
-
-def test_a_masked_array_is_refused_at_its_masked_row(stored):
-    with pytest.raises(bw.DataError, match=r"row 1 .* masked"):
-        stored(bw.Array(), np.ma.array([1, 2], mask=[0, 1]))
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (None, 3), (None, None)])
@@ -205,7 +200,7 @@ def test_a_refused_row_adds_no_class():
     ds = bw.create("memory://", {"label": bw.Label(), "word": bw.Text()})
     with ds.write() as w:
         with pytest.raises(bw.DataError):
-            w.append({"label": "ant", "word": None})
+            w.append({"label": "ant", "word": 5})
         w.append({"label": "bee", "word": ""})
     assert ds.schema["label"].names == ["bee"]
 

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import batchwell as bw
-from batchwell.store.commit import Commit
 
 # Chunks of one row, so that rebases also rewrite pages.
 SCHEMA = {"writer": bw.Array("int32", chunk_bytes=1), "step": bw.Array("int32")}
@@ -69,14 +68,17 @@ def label(ds, value):
         w.append({"x": value})
 
 
-def test_a_rebase_keeps_the_classes_that_the_winner_added(spy, stored):
+def test_a_rebase_matches_new_classes_by_name(spy, stored):
     ours = stored(bw.Label(), ["cat"], at=spy)
     label(bw.open(spy), "ant")
-    label(ours, "cat")
-    assert (list(ours["x"]), ours.schema["x"].names) == ([0, 1, 0], ["cat", "ant"])
+    with ours.write() as w:
+        w.update(0, {"x": "bee"})
+        w.extend({"x": ["dog", "ant", None, "cat"]})
+    assert ours.schema["x"].names == ["cat", "ant", "bee", "dog"]
+    assert list(ours["x"]) == [2, 1, 3, 1, None, 0]
 
 
-@pytest.mark.parametrize(("theirs", "ours"), [("cat", "dog"), ("cat", 0), (0, "cat")])
+@pytest.mark.parametrize(("theirs", "ours"), [("cat", 0), (0, "cat")])
 def test_two_meanings_for_one_label_conflict_and_change_nothing(spy, stored, theirs, ours):
     stale = stored(bw.Label(), [], at=spy)
     label(bw.open(spy), theirs)
@@ -89,9 +91,8 @@ def test_two_meanings_for_one_label_conflict_and_change_nothing(spy, stored, the
 def test_a_replacement_never_drops_rows_that_it_has_not_seen(spy, stored):
     stale = stored(bw.Label(), [1], at=spy)
     label(bw.open(spy), 2)
-    replacement = Commit(spy, stale.source, stale.schema, "", replace=True)
-    with pytest.raises(bw.ConflictError, match="unseen"), replacement as w:
-        w.append({"x": 3})
+    with pytest.raises(bw.ConflictError, match="unseen"), stale.write() as w:
+        w.clear()
     assert list(bw.open(spy)["x"]) == [1, 2]
 
 
@@ -133,7 +134,7 @@ def test_a_fork_reads_and_writes_though_its_parent_was_mid_read(tmp_path, stored
     ds = stored(bw.Label(chunk_bytes=1), [5, 6], at=tmp_path)
     assert ds["x"][0] == 5
     child = multiprocessing.get_context("fork").Process(target=lambda: label(ds, ds["x"][1] + 1))
-    with ds.source._readers["x"]._locator._lock:
+    with ds.source._open["x"].reader.locator._lock:
         child.start()
     child.join()
     assert list(bw.open(tmp_path)["x"]) == [5, 6, 7]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import batchwell as bw
-from batchwell.store.commit import Commit
 from batchwell.store.format import chunks, manifest, packs
+from batchwell.store.writing.encoding import Encoded
 
 SCHEMA = {"n": bw.Array("int32"), "word": bw.Text()}
 
@@ -126,7 +126,7 @@ def test_half_an_extend_is_never_committed():
 
     def write():
         with ds.write() as w, pytest.raises(bw.DataError, match="row 100"):
-            w.extend({"x": [b"a"] * 100 + [None]})
+            w.extend({"x": [b"a"] * 100 + [5]})
 
     with pytest.raises(bw.ReadOnlyError, match="part of the way"):
         write()
@@ -169,7 +169,8 @@ def test_a_stale_dataset_cannot_write_where_it_was_deleted(tmp_path, replaced):
 
 def test_replacing_rows_keeps_the_old_version_and_gives_new_ids(storage):
     ds = add(bw.create(storage, SCHEMA), [0, 1])
-    with Commit(storage, ds.source, {"x": bw.Text()}, "", replace=True) as w:
+    with ds.write() as w:
+        w.clear({"x": bw.Text()})
         w.append({"x": "a"})
     assert list(bw.open(storage)) == [{"x": "a"}]
     assert list(bw.open(storage)["_id"]) == [2]
@@ -180,7 +181,7 @@ def test_stored_cells_can_be_added_in_any_order(stored):
     source = stored(bw.Text(), ["a", "bb", "ccc"]).source
     ds = bw.create("memory://", source.schema)
     with ds.write() as w:
-        w.add(source.schema, {"x": source.cells("x", np.array([2, 0, 2]))})
+        w.add(source.schema, {"x": Encoded(source.cells("x", np.array([2, 0, 2])))})
     assert ds["x"][:] == ["ccc", "a", "ccc"]
 
 
@@ -189,27 +190,30 @@ def test_chunks_end_at_their_columns_size():
     ds = bw.create("memory://", schema)
     with ds.write() as w:
         w.extend({"a": range(22), "b": [b"12345678"] * 22})
-    runs = bw.open(ds.source.storage).source.root.runs
-    assert [chunk.rows for chunk in runs["a"].tail] == [10, 10, 2]
-    assert [chunk.rows for chunk in runs["b"].tail] == [4, 4, 4, 4, 4, 2]
+    runs = {name: column.run for name, column in ds.source.root.columns.items()}
+    assert [chunk.cells for chunk in runs["a"].tail] == [10, 10, 2]
+    assert [chunk.cells for chunk in runs["b"].tail] == [4, 4, 4, 4, 4, 2]
 
 
 def test_a_chunk_has_a_bounded_number_of_rows(stored):
-    values = np.arange(chunks.CHUNK_ROWS + 5) % 3 == 0
+    values = np.arange(chunks.CHUNK_CELLS + 5) % 3 == 0
     ds = stored(bw.Array(bool), values)
-    assert [chunk.rows for chunk in ds.source.root.runs["x"].tail] == [chunks.CHUNK_ROWS, 5]
+    assert [chunk.cells for chunk in ds.source.root.columns["x"].run.tail] == [
+        chunks.CHUNK_CELLS,
+        5,
+    ]
     assert np.array_equal(ds["x"][:], values)
 
 
 def test_a_commit_shares_full_pages_with_its_base(storage, stored):
     count = 2 * manifest.PAGE_CHUNKS + 100
     ds = stored(bw.Array("int32", chunk_bytes=1), range(count), at=storage)
-    before = ds.source.root.runs["x"].pages
+    before = ds.source.root.columns["x"].run.pages
     for n in range(count, count + 12):
         with ds.write() as w:
             w.append({"x": n})
-    after = ds.source.root.runs["x"].pages
-    assert (len(after), after[:2]) == (3, before[:2])
+    after = ds.source.root.columns["x"].run.pages
+    assert (len(after), after[:2]) == (4, before[:2])
     rows = np.random.default_rng(0).permutation(count + 12)
     assert np.array_equal(bw.open(storage)["x"][rows], rows)
 

@@ -48,7 +48,7 @@ def test_a_failure_at_any_call_leaves_the_old_or_the_new_version(
 
 def test_a_commit_whose_fate_is_unknown_says_so(spy):
     ds = bw.create(spy, {"x": bw.Text()})
-    spy.watch(2, late=True)
+    spy.watch(3, late=True)
     with pytest.raises(bw.StorageError, match="may have landed"):
         add(ds, ["a"])
     assert bw.open(spy)["x"][:] == ["a"]

@@ -219,7 +219,7 @@ def test_a_bad_file_is_refused_by_its_path(stored, tmp_path, name):
 @pytest.mark.parametrize(
     "value",
     [
-        *(None, 3, "missing.jpg", RGB.tolist(), opened(BAD_FILES["cut png"])),
+        *(3, "missing.jpg", RGB.tolist(), opened(BAD_FILES["cut png"])),
         *(RGB / 255, RGB.astype(int), RGB.transpose(2, 0, 1), RGB[:0], RGB[0, 0], RGB[None]),
         torch.ones(4, 4, requires_grad=True),
     ],

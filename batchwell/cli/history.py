@@ -1,0 +1,92 @@
+"""The verbs that read and join versions: `log`, `diff`, `merge` and `restore`."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+import batchwell as bw
+from batchwell.cli import options, output
+
+if TYPE_CHECKING:
+    from batchwell.store.cells import Ints
+
+Name = Annotated[str, Argument(metavar="VERSION", help="A number, a tag or a branch.")]
+
+
+def log(
+    path: options.DatasetPath,
+    version: options.Version = None,
+    asof: options.AsOf = None,
+    limit: Annotated[int | None, Option("--limit", "-n", metavar="N", help="The newest N.")] = None,
+    json: options.Json = False,
+) -> None:
+    """List the versions that led to a branch, newest first."""
+    versions = options.opened(path, version, asof).log(limit)
+    if json:
+        output.as_json([v._asdict() | {"time": v.time.isoformat()} for v in versions])
+        return
+    rows = [("version", "time", "rows", "message")]
+    for v in versions:
+        notes = [*v.tags, *([f"on {v.branch}"] * (v.branch != "main")), *(["dropped"] * v.dropped)]
+        message = f"{v.message} ({', '.join(notes)})" if notes else v.message
+        rows.append((str(v.version), f"{v.time:%Y-%m-%dT%H:%M:%SZ}", f"{v.rows:,}", message))
+    output.table(rows)
+
+
+def diff(
+    path: options.DatasetPath,
+    old: Annotated[str, Argument(metavar="OLD", help="A number, a tag or a branch.")],
+    new: Annotated[str, Argument(metavar="[NEW]", help="The same.")] = "main",
+    json: options.Json = False,
+) -> None:
+    """Show the rows and columns that were added, removed and changed between two versions."""
+    found = options.opened(path, new).diff(options.version_name(old))
+    if json:
+        changed = {name: ids.tolist() for name, ids in found.changed.items()}
+        rows = {"added": found.added.tolist(), "removed": found.removed.tolist()}
+        output.as_json(vars(found) | rows | {"changed": changed})
+        return
+    lines = [
+        *(f"Added column {name}" for name in found.added_columns),
+        *(f"Dropped column {name}" for name in found.dropped_columns),
+        *(f"Renamed column {name} to {to}" for name, to in found.renamed_columns.items()),
+        *(f"Added {_rows(ids)}" for ids in [found.added] if len(ids)),
+        *(f"Removed {_rows(ids)}" for ids in [found.removed] if len(ids)),
+        *(f"Changed {name} in {_rows(ids)}" for name, ids in found.changed.items()),
+    ]
+    for line in lines or ["Nothing differs."]:
+        output.line(line)
+
+
+def _rows(ids: "Ints") -> str:
+    return f"{output.count(len(ids), 'row')}: _id {output.few(ids)}"
+
+
+def merge(
+    path: options.DatasetPath,
+    other: Name,
+    branch: options.Branch = "main",
+    prefer: Annotated[
+        Literal["ours", "theirs"] | None, Option(help="Settle conflicts for this side.")
+    ] = None,
+    message: options.Message = None,
+    json: options.Json = False,
+) -> None:
+    """Bring another branch's changes into a branch. A conflict changes nothing."""
+    dataset = bw.open(path, branch)
+    before = dataset.version
+    dataset.merge(options.version_name(other), prefer=prefer, message=message)
+    output.committed(dataset, "Merged" if dataset.version > before else "Already merged", json)
+
+
+def restore(
+    path: options.DatasetPath,
+    version: Name,
+    branch: options.Branch = "main",
+    message: options.Message = None,
+    json: options.Json = False,
+) -> None:
+    """Make an old version the latest again, as a new version."""
+    dataset = bw.open(path, branch)
+    dataset.restore(options.version_name(version), message=message)
+    output.committed(dataset, "Restored", json)

@@ -1,0 +1,77 @@
+"""The verbs that look after storage: `verify`, `compact` and `gc`."""
+
+from datetime import timedelta
+from typing import Annotated
+
+from typer import Exit, Option
+
+import batchwell as bw
+from batchwell.cli import options, output
+
+
+def verify(
+    path: options.DatasetPath,
+    version: Annotated[
+        str | None, Option(metavar="NAME", help="Check only this number, tag or branch.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Check every checksum, and name the damaged rows. If there are any, the status is 3."""
+    damage = options.opened(path, version).verify(history=version is None)
+    if json:
+        output.as_json([one._asdict() | {"rows": one.rows.tolist()} for one in damage])
+    elif not damage:
+        output.line("No damage.")
+    for number, column, rows, message in () if json else damage:
+        places = [f"Version {number}", *([f"column {column}"] * bool(column))]
+        places += [f"{output.count(len(rows), 'row')} ({output.few(rows)})"] * bool(len(rows))
+        output.line(f"{', '.join(places)}: {message}")
+    if damage:
+        raise Exit(output.FOUND_PROBLEMS)
+
+
+def compact(
+    path: options.DatasetPath,
+    branch: options.Branch = "main",
+    everything: Annotated[
+        bool, Option("--everything", help="Rewrite all data, so that gc can erase the old files.")
+    ] = False,
+    json: options.Json = False,
+) -> None:
+    """Fold small chunks and edits together, as a new version of the same rows."""
+    dataset = bw.open(path, branch)
+    before = dataset.version
+    dataset.compact(everything=everything)
+    output.committed(dataset, "Compacted" if dataset.version > before else "Already compact", json)
+
+
+def gc(
+    path: options.DatasetPath,
+    keep_last: Annotated[
+        int | None, Option(metavar="N", help="Drop all but the last N versions of each branch.")
+    ] = None,
+    older_than: Annotated[
+        timedelta | None,
+        Option(metavar="AGE", parser=options.duration, help="Drop versions older than, say, 30d."),
+    ] = None,
+    grace: Annotated[
+        timedelta | None,
+        Option(metavar="AGE", parser=options.duration, help="How long a write may take: 7d."),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Delete what failed writes left, and only if asked, old versions without a name."""
+    from batchwell.store.history.gc import GRACE
+
+    grace = GRACE if grace is None else grace
+    found = bw.open(path).gc(
+        keep_last=keep_last, older_than=older_than, grace=grace, dry_run=dry_run
+    )
+    if json:
+        output.as_json(found._asdict())
+        return
+    dropped = output.count(len(found.versions), "version")
+    dropped += f" ({output.few(found.versions)})" if found.versions else ""
+    files = f"{output.count(len(found.objects), 'file')}, {output.size(found.freed_bytes)}"
+    output.line(f"{'Would remove' if dry_run else 'Removed'} {dropped} and {files}.")

@@ -1,0 +1,82 @@
+"""A stored number for every row id, which costs a commit only what it changes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from batchwell.store.format.packs import PackWriter, Span
+from batchwell.store.format.steps import Steps, where
+from batchwell.store.storage import Storage
+
+UNSET = -(1 << 63)
+"""In a patch, the value of the ids that it leaves alone."""
+TOP_RANGES = 16
+RANGE_BYTES = 24
+_NO_PATCH = Steps.constant(UNSET)
+
+
+@dataclass(frozen=True, eq=False)
+class IdMap:
+    """Patches over a default: the stored `levels`, oldest first, and a `top` that the root holds.
+
+    Each level is over twice the size of the next, so there are few, and a large one is rewritten
+    only once as much again has changed.
+    """
+
+    storage: Storage
+    default: int
+    levels: Sequence[Span] = ()
+    top: Steps = field(default_factory=lambda: _NO_PATCH)
+
+    @cached_property
+    def steps(self) -> Steps:
+        patch = self.top
+        for level in reversed(self.levels):
+            patch = _over(patch, self._read(level))
+        return _over(patch, self.default)
+
+    def patched(self, patch: Steps) -> "IdMap":
+        return replace(self, top=_over(patch, self.top))
+
+    def with_values(self, ids: Steps, values: Steps | int) -> "IdMap":
+        return self.patched(where(ids, values, UNSET))
+
+    def following(self, other: Steps, ids: Steps) -> "IdMap":
+        """This map with the values that `other` has for `ids`."""
+        return self.with_values(ids & (self.steps != other), other)
+
+    def folded(self) -> "IdMap":
+        return self.holding(self.steps) if self.levels else self
+
+    def holding(self, steps: Steps) -> "IdMap":
+        """A map of just these values, with no history."""
+        return replace(self, levels=(), top=where(steps != self.default, steps, UNSET))
+
+    def to_json(self, packs: PackWriter) -> dict[str, Any]:
+        levels, top = list(self.levels), self.top
+        if len((ranges := top.ranges(UNSET))[0]) <= TOP_RANGES:
+            return {"levels": levels, "top": np.stack(ranges, 1).tolist()}
+        while levels and levels[-1].expanded_bytes <= 2 * RANGE_BYTES * len(ranges[0]):
+            top = _over(top, self._read(levels.pop()))
+            ranges = top.ranges(UNSET)
+        firsts, ends, values = ranges
+        block = np.stack([np.diff(firsts, prepend=0), ends - firsts, values])
+        return {"levels": [*levels, packs.add(block.tobytes())], "top": []}
+
+    @classmethod
+    def from_json(cls, storage: Storage, default: int, fields: Mapping[str, Any]) -> "IdMap":
+        firsts, ends, values = np.array(fields["top"], np.int64).reshape(-1, 3).T
+        levels = [Span(*level) for level in fields["levels"]]
+        return cls(storage, default, levels, Steps.of_ranges(firsts, ends, values, UNSET))
+
+    def _read(self, level: Span) -> Steps:
+        gaps, counts, values = np.frombuffer(level.read(self.storage), np.int64).reshape(3, -1)
+        firsts = gaps.cumsum()
+        return Steps.of_ranges(firsts, firsts + counts, values, UNSET)
+
+
+def _over(patch: Steps, below: Steps | int) -> Steps:
+    return where(patch != UNSET, patch, below)

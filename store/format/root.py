@@ -1,0 +1,76 @@
+"""The root: all of one version of a dataset."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from batchwell.store.cells import Ints, starts_of
+from batchwell.store.columns import Schema
+from batchwell.store.format.idmap import IdMap
+from batchwell.store.format.manifest import read_page
+from batchwell.store.format.packs import PackWriter, Span
+from batchwell.store.format.steps import Steps
+from batchwell.store.format.stored_column import StoredColumn
+from batchwell.store.storage import Storage
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """Rows stand in the order of their ids."""
+
+    columns: Mapping[str, StoredColumn]
+    present: IdMap
+    """1 for the ids of its rows."""
+    rows: int
+
+    @classmethod
+    def empty(cls, storage: Storage, schema: Schema) -> "Root":
+        columns = {name: StoredColumn.new(storage, type) for name, type in schema.items()}
+        return cls(columns, IdMap(storage, 0), 0)
+
+    @cached_property
+    def ids(self) -> Steps:
+        ids: Steps = self.present.steps != 0
+        return ids
+
+    @cached_property
+    def to_ids(self) -> Steps:
+        """Moves a row's position to its id."""
+        return self.ids.ranks()
+
+    def rows_of(self, ids: Ints) -> Ints:
+        """The position of each id, or -1 if it is absent."""
+        firsts, ends, _ = self.ids.ranges()
+        shifts = Steps.of_ranges(firsts, ends, starts_of(ends - firsts)[:-1] - firsts, 0)
+        return np.where(self.ids.at(ids), shifts.moved(ids), -1)
+
+    def name_of(self, key: str) -> str | None:
+        return self._names.get(key)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {column.key: name for name, column in self.columns.items()}
+
+    def spans(self, seen_pages: set[Span]) -> Iterator[Span]:
+        """Where all of it is stored, less what lies under `seen_pages`, to which it adds."""
+        yield from self.present.levels
+        for column in self.columns.values():
+            yield from column.spans()
+            yield from (chunk.span for chunk in column.run.tail)
+            for page in column.run.pages:
+                if page.span not in seen_pages:
+                    yield from (ref.span for ref in [page, *read_page(column.storage, page)])
+                    seen_pages.add(page.span)
+
+    def to_json(self, packs: PackWriter) -> dict[str, Any]:
+        """What a log entry holds. Whatever is too large for it goes into `packs`."""
+        columns = [{"name": name, **one.to_json(packs)} for name, one in self.columns.items()]
+        return {"rows": self.rows, "ids": self.present.to_json(packs), "columns": columns}
+
+    @classmethod
+    def from_json(cls, storage: Storage, root: Mapping[str, Any]) -> "Root":
+        columns = {one["name"]: StoredColumn.from_json(storage, one) for one in root["columns"]}
+        return cls(columns, IdMap.from_json(storage, 0, root["ids"]), root["rows"])

@@ -1,0 +1,176 @@
+"""One column of one version: cells that only accumulate, and maps from row ids onto them."""
+
+import json
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from batchwell.store.cells import Cells, Flags, Ints, starts_of
+from batchwell.store.columns import ColumnType, type_from_json
+from batchwell.store.format.chunks import ChunkWriter
+from batchwell.store.format.idmap import UNSET, IdMap
+from batchwell.store.format.manifest import Ref, Run
+from batchwell.store.format.packs import PackWriter, Span
+from batchwell.store.format.reader import ColumnReader
+from batchwell.store.format.steps import Steps, where
+from batchwell.store.storage import Storage
+
+NOWHERE = -(1 << 62)
+"""The place of a row that has no cell, and so is null. It moves any id below zero."""
+INLINE_TYPE_BYTES = 1024
+STEP_BYTES, STEP_CELLS = 16 << 20, 1 << 16
+_DEFAULTS = {"places": NOWHERE, "stamps": 0, "basis": 0}
+
+
+def new_stamp() -> int:
+    return 1 + secrets.randbits(52)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredColumn:
+    """Immutable. A change gives a new column, which shares all that it can."""
+
+    storage: Storage
+    key: str
+    """Stays with the column when it is renamed, and on every branch."""
+    definition: ColumnType[Any] | Span
+    """The type, or where it lies if it is too large to repeat in every root."""
+    run: Run
+    places: IdMap
+    """A row's cell is number `id + places(id)` of the run."""
+    stamps: IdMap
+    """Names the edit that gave a row its value, or is 0 if it came with the row. So under one key,
+    equal stamps mean equal values, in any two versions, with nothing to read."""
+    basis: IdMap
+    """In a derived column, a hash of what each value was computed from."""
+    recipe: Mapping[str, Any] | None = None
+    """How the column is derived."""
+    index: Mapping[str, Any] | None = None
+    """Its search index, whose blocks are listed under "spans"."""
+
+    @classmethod
+    def new(cls, storage: Storage, type: ColumnType[Any], key: str = "") -> "StoredColumn":
+        places, stamps, basis = (IdMap(storage, default) for default in _DEFAULTS.values())
+        return cls(storage, key or secrets.token_hex(6), type, Run(), places, stamps, basis)
+
+    @cached_property
+    def type(self) -> ColumnType[Any]:
+        if isinstance(self.definition, Span):
+            return type_from_json(self.definition.read_json(self.storage))
+        return self.definition
+
+    def retyped(self, type: ColumnType[Any]) -> "StoredColumn":
+        """This column with a type that reads its cells."""
+        return self if type == self.type else replace(self, definition=type)
+
+    def with_chunks(self, chunks: Sequence[Ref], places: Steps) -> "StoredColumn":
+        """Adds `chunks`. The patch `places` counts cells from the first of them."""
+        values = places.values.copy()
+        values[values > NOWHERE] += self.run.totals.cells
+        patched = self.places.patched(Steps(places.edges, values))
+        return replace(self, run=self.run.extended(chunks), places=patched)
+
+    def taking(self, other: "StoredColumn", ids: Steps, packs: PackWriter) -> "StoredColumn":
+        """This column with the cells that `other` has for `ids`. Its type must take them.
+
+        Chunks are shared, unless they mean something else here, as labels can.
+        """
+        places = where(ids, other.places.steps, UNSET)
+        held = places > NOWHERE
+        if not held:
+            return self.with_chunks([], places)
+        if not self.type.reads(other.type):
+            chunks = other.rewritten(held.members(), self.type, packs)
+            return self.with_chunks(chunks, where(held, in_order(held), places))
+        chunks = other.run.chunks(self.storage)
+        sizes = np.array([chunk.cells for chunk in chunks])
+        holder = where(held, places, NOWHERE).then(chunk_numbers(sizes))
+        used = np.unique(where(held, holder, -1).values)[1:]
+        moves = np.zeros(len(chunks), np.int64)
+        moves[used] = starts_of(sizes[used])[:-1] - starts_of(sizes)[used]
+        moved = where(held, places + Steps(holder.edges, moves[holder.values]), places)
+        return self.with_chunks([chunks[chunk] for chunk in used], moved)
+
+    def rewritten(self, ids: Ints, type: ColumnType[Any], packs: PackWriter) -> list[Ref]:
+        """New chunks of `type` that hold the values of `ids`, in order."""
+        writer = ChunkWriter(type, packs)
+        for at in range(0, len(ids), self.step):
+            nulls = self.nulls(some := ids[at : at + self.step])
+            writer.add(self.cells(some[~nulls], type), nulls)
+        return writer.finish()
+
+    @property
+    def step(self) -> int:
+        """How many cells to read at once."""
+        totals = self.run.totals
+        return min(STEP_BYTES * totals.cells // (totals.value_bytes + 1) + 1, STEP_CELLS)
+
+    def nulls(self, ids: Ints) -> Flags:
+        cells = self.places.steps.moved(ids)
+        nulls = cells < 0
+        nulls[~nulls] = self._reader.locator.nulls(cells[~nulls])
+        return nulls
+
+    def cells(self, ids: Ints, type: ColumnType[Any]) -> Cells:
+        """The cells of `ids`, none of them null, as a `type` that takes them would store them."""
+        if not len(ids):
+            return type.no_cells()
+        cells = self._reader.read(self.places.steps.moved(ids))
+        return cells if type.reads(self.type) else type.encode(self.type.originals(cells))
+
+    @cached_property
+    def _reader(self) -> ColumnReader:
+        def name(first: int, end: int) -> str:
+            return "Some rows cannot be read, and `verify` can name them"
+
+        return ColumnReader(self.storage, self.type, self.run, name, keep=False)
+
+    def spans(self) -> Iterator[Span]:
+        """All that the column has stored apart from its run."""
+        if isinstance(self.definition, Span):
+            yield self.definition
+        for name in _DEFAULTS:
+            yield from getattr(self, name).levels
+        yield from (Span(*span) for span in (self.index["spans"] if self.index else ()))
+
+    def to_json(self, packs: PackWriter) -> dict[str, Any]:
+        type: Any = self.definition
+        if (
+            not isinstance(type, Span)
+            and len(json.dumps(type := type.to_json())) > INLINE_TYPE_BYTES
+        ):
+            type = packs.add_json(type)
+        fields = {"key": self.key, "type": type, **self.run.to_json(self.storage, packs)}
+        for name in _DEFAULTS:
+            if (ids := getattr(self, name)).levels or len(ids.top.edges):
+                fields[name] = ids.to_json(packs)
+        extras = {"recipe": self.recipe, "index": self.index}
+        return fields | {name: value for name, value in extras.items() if value}
+
+    @classmethod
+    def from_json(cls, storage: Storage, fields: Mapping[str, Any]) -> "StoredColumn":
+        type = fields["type"]
+        places, stamps, basis = (
+            IdMap.from_json(storage, default, fields[name])
+            if name in fields
+            else IdMap(storage, default)
+            for name, default in _DEFAULTS.items()
+        )
+        definition = type_from_json(type) if isinstance(type, Mapping) else Span(*type)
+        run, extras = Run.from_json(fields), (fields.get("recipe"), fields.get("index"))
+        return cls(storage, fields["key"], definition, run, places, stamps, basis, *extras)
+
+
+def in_order(ids: Steps) -> Steps:
+    """The patch that places `ids` on cells 0, 1, 2 and so on."""
+    firsts, ends, _ = ids.ranges()
+    return Steps.of_ranges(firsts, ends, starts_of(ends - firsts)[:-1] - firsts, UNSET)
+
+
+def chunk_numbers(sizes: Ints) -> Steps:
+    """Which chunk holds each cell, given how many each holds."""
+    return Steps(starts_of(sizes)[1:-1], np.arange(max(len(sizes), 1)))

@@ -1,0 +1,1 @@
+"""Names, ancestry, and what reads or changes whole versions."""
