@@ -266,6 +266,33 @@ def test_a_dataset_keeps_files_and_takes_readers(tmp_path, clip):
     assert column[0, 5:5].shape == (0, 48, 64, 3)
 
 
+def test_nulls_edits_and_filters_work_and_a_reader_keeps_its_version(tmp_path, clip):
+    short = video(tmp_path / "short.ts", images=pictures(9))
+    old = stored(tmp_path / "a", bw.Video(), clip, None, short)[0]
+    dataset = bw.open(tmp_path / "a")
+    with dataset.write() as writer:
+        writer.update(0, {"media": dataset["media"][2]})
+        writer.delete([2])
+        writer.append({"media": old})
+    assert dataset["media"][1, 2:5] is None
+    assert_array_equal(dataset["media"][0, :], all_frames(short))
+    assert_array_equal(old[:], all_frames(clip))
+    assert dataset.filter("media.duration > 1")["media"].raw(slice(None)) == [clip.read_bytes()]
+
+
+@pytest.mark.parametrize("large", ["mkv"], indirect=True)
+def test_damage_on_disk_fails_only_the_frames_that_need_it(tmp_path, large):
+    column = stored(tmp_path / "a", bw.Video(), large)
+    pack = max((tmp_path / "a").rglob("*"), key=lambda path: path.stat().st_size)
+    data = bytearray(pack.read_bytes())
+    data[len(data) // 2] ^= 1
+    pack.chmod(0o644)
+    pack.write_bytes(data)
+    assert_array_equal(column[0, 10:20], all_frames(large)[10:20])
+    with pytest.raises(bw.CorruptDataError, match="'media', row 0: Its stored file"):
+        column[0, 80:100]
+
+
 def test_cells_decode_and_give_their_attributes(clip):
     kind = type_from_json(bw.Video(chunk_bytes=99).to_json())
     assert kind == bw.Video(chunk_bytes=99) != bw.Audio(chunk_bytes=99)
