@@ -1,7 +1,7 @@
 """`batchwell export`."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
@@ -11,45 +11,60 @@ from batchwell.cli import options, output
 
 def export(
     path: options.DatasetPath,
-    dest: Annotated[str, Argument(metavar="DEST", help="The new folder to write.")],
-    format: Annotated[str, Option(metavar="lmdb", help="lmdb is what Caffe's Data layer reads.")],
+    dest: Annotated[str, Argument(metavar="DEST", help="The new file or folder to write.")],
+    format: Annotated[
+        str | None,
+        Option(
+            metavar="folder|parquet|csv|lmdb",
+            help="folder gives back the original files, and lmdb is what Caffe reads. "
+            "DEST's suffix is the default.",
+        ),
+    ] = None,
     version: options.Version = None,
     where: options.Where = None,
-    resize: Annotated[
-        str | None, Option(metavar="HEIGHTxWIDTH", help="Give every image this size.")
+    columns: Annotated[
+        str | None, Option(metavar="A,B", help="Only these columns. _id gives the rows' ids.")
     ] = None,
-    gray: Annotated[bool, Option("--gray", help="Store one channel instead of three.")] = False,
+    resize: Annotated[
+        str | None, Option(metavar="HEIGHTxWIDTH", help="lmdb: give every image this size.")
+    ] = None,
+    gray: Annotated[
+        bool, Option("--gray", help="lmdb: store one channel instead of three.")
+    ] = False,
     encoded: Annotated[
-        bool, Option("--encoded", help="Store JPEG and PNG files instead of raw pixels.")
+        bool, Option("--encoded", help="lmdb: store JPEG and PNG files instead of raw pixels.")
     ] = False,
     shuffle: Annotated[
-        bool, Option("--shuffle", help="Mix the rows, which Caffe reads in order.")
+        bool, Option("--shuffle", help="lmdb: mix the rows, which Caffe reads in order.")
     ] = False,
-    seed: Annotated[int, Option(metavar="N", help="The seed of --shuffle.")] = 0,
+    seed: Annotated[int | None, Option(metavar="N", help="lmdb: the seed of --shuffle.")] = None,
     column: Annotated[
-        str | None, Option(metavar="NAME", help="The column of images or arrays to store.")
+        str | None, Option(metavar="NAME", help="lmdb: the column of images or arrays to store.")
     ] = None,
     label_column: Annotated[
-        str | None, Option(metavar="NAME", help="The column of labels to store.")
+        str | None, Option(metavar="NAME", help="lmdb: the column of labels to store.")
     ] = None,
     json: options.Json = False,
 ) -> None:
     """Write a dataset's rows in another format. It overwrites nothing."""
-    size = None if resize is None else _size(resize)
+    from batchwell.store.export import format_of
+
+    given = {
+        "columns": None if columns is None else [name.strip() for name in columns.split(",")],
+        "resize": None if resize is None else _size(resize),
+        "gray": gray or None,
+        "encoded": encoded or None,
+        "shuffle": shuffle or None,
+        "seed": seed,
+        "column": column,
+        "label_column": label_column,
+    }
+    chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    format = format_of(dest) if format is None else format
     view = bw.source(path) if version is None else bw.open(path, version)
     if where is not None and not len(view := view.filter(where)):
         raise bw.OptionError(f"No row of {path} matches {where}.")
-    exported = view.export(
-        dest,
-        format=format,
-        resize=size,
-        gray=gray,
-        encoded=encoded,
-        shuffle=shuffle,
-        seed=seed,
-        column=column,
-        label_column=label_column,
-    )
+    exported = view.export(dest, format=format, **chosen)
     if json:
         output.as_json(exported._asdict())
         return

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,9 @@ class CaffeLmdb:
     encoded: bool = False
     shuffle: bool = False
     seed: int = 0
+
+    one_file: ClassVar[bool] = False
+    suffixes: ClassVar[tuple[str, ...]] = (".lmdb", "_lmdb")
 
     def write(self, source: Source, folder: Path, advance: Advance) -> list[str]:
         look = Look(self.resize, self.gray, self.encoded)
@@ -98,6 +101,7 @@ class _Maker:
     def records(self, first: int, rows: Ints) -> list[_Record]:
         """The records of `rows`, numbered from `first`."""
         try:
+            self._refuse_nulls(rows)
             values, labels = self._values(rows), self._labels(rows)
             return [
                 _Record(key, Datum(value, label).serialize(), shape, label)
@@ -110,6 +114,13 @@ class _Maker:
                 place = f"Cannot export {self._source.describe(int(rows[0]))}"
                 raise error.within(place) from error.__cause__
         return [self.records(first + at, rows[at : at + 1])[0] for at in range(len(rows))]
+
+    def _refuse_nulls(self, rows: Ints) -> None:
+        for name in filter(None, (self._column, self.label_column)):
+            if self._source.nulls(name, rows) is not None:
+                raise DataError(
+                    f"Column {name!r} is null, which a Datum cannot hold. Filter out such rows."
+                )
 
     def _values(self, rows: Ints) -> Iterator[tuple[bytes | NDArray[Any], tuple[int, ...]]]:
         cells = self._source.cells(self._column, rows)
@@ -129,7 +140,7 @@ class _Maker:
     def _keys(self, first: int, rows: Ints) -> Iterator[bytes]:
         digits = max(8, len(str(len(self._source) - 1)))  # All alike, since keys sort as text.
         names = self._source.read(self._name, rows) if self._name else [""] * len(rows)
-        for number, name in enumerate(names, first):
+        for number, name in enumerate((name or "" for name in names), first):
             path = re.sub(r"^[0-9]{8,}(_|$)", "", name) if self._name == "key" else name
             key = f"{number:0{digits}}_{path}" if path else f"{number:0{digits}}"
             yield key.encode(errors="backslashreplace")[:MAX_KEY_BYTES]

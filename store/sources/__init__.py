@@ -1,14 +1,16 @@
 """Foreign formats, read in place. `open_source` is the one place that picks a path's reader."""
 
+import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from batchwell.store.columns import Label
+from batchwell.store.columns import Label, Schema
 from batchwell.store.errors import NotFoundError, OptionError
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import Source
+from batchwell.store.sources import tables
 from batchwell.store.sources.caffe_db import CaffeDatabase
 from batchwell.store.sources.class_folders import class_folders
 from batchwell.store.sources.csv_file import parse_csv
@@ -19,43 +21,118 @@ from batchwell.store.sources.label_file import LabelFile, read_lines
 from batchwell.store.sources.list_file import is_list, parse_list
 from batchwell.store.sources.spelling import class_name
 from batchwell.store.storage import Storage, storage_at
+from batchwell.store.tables.table import Wanted
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
+_OWNERS = {
+    "labels": "a folder of images",
+    "classes": "a folder of images or a table",
+    "columns": "an HDF5 file or a table",
+    "schema": "a table",
+}
+
 
 def open_source(
-    path: AnyPath,
+    path: object,
     *,
     labels: AnyPath | None = None,
     classes: Sequence[str] | None = None,
     columns: Sequence[str] | None = None,
+    schema: Schema | None = None,
     output: Path | None = None,
 ) -> Source:
-    """The rows at `path`. `output` is a folder that is about to be written, and so is not data."""
+    """The rows at `path`, or of a table in memory.
+
+    `output` is a folder that is about to be written, and so is not data.
+    """
+    asked = _Asked(labels, classes, columns, schema, output)
     if not isinstance(path, str | os.PathLike):
-        raise OptionError(f"A source is a path, a view or a Source, not {type(path).__name__}.")
+        return tables.in_memory(path, asked.of_table())
     if (dataset := dataset_in(storage_at(path))) is not None:
-        return as_it_is(dataset, labels=labels, classes=classes, columns=columns)
+        return as_it_is(dataset, labels=labels, classes=classes, columns=columns, schema=schema)
     root = Path(path).expanduser().absolute()
+    for reader in _READERS:
+        if (source := reader(root, asked)) is not None:
+            return source
     if not root.exists():
-        raise NotFoundError(f"There is no folder or dataset at {path}.")
-    if is_hdf5(root):
-        return as_it_is(Hdf5Source(root, columns=columns), labels=labels, classes=classes)
-    _refuse(columns=columns)
-    if find_database(root):
-        _refuse(labels=labels, classes=classes)
-        return CaffeDatabase(root)
+        raise NotFoundError(f"There is no folder or dataset at {path}, nor any file.")
+    raise OptionError(
+        f"{path} is a file, and is not Parquet, CSV, HDF5 or a UTF-8 list of HDF5 files. For "
+        "images, the source is their folder, and a label file goes in labels (--labels)."
+    )
+
+
+class _Asked(NamedTuple):
+    labels: AnyPath | None
+    classes: Sequence[str] | None
+    columns: Sequence[str] | None
+    schema: Schema | None
+    output: Path | None
+
+    def only(self, *options: str) -> None:
+        """Refuses the other options, which a reader would ignore."""
+        _refuse(**{name: getattr(self, name) for name in _OWNERS if name not in options})
+
+    def of_table(self) -> Wanted:
+        self.only("classes", "columns", "schema")
+        if self.classes is None:
+            return Wanted(self.columns, self.schema)
+        return Wanted(self.columns, {"label": _fixed(self.classes), **(self.schema or {})})
+
+
+def _table(root: Path, asked: _Asked) -> Source | None:
+    if not root.exists():
+        return _shards(root, asked) if glob.has_magic(str(root)) else None
+    # A label file says what to read, even of a folder export.
+    if not tables.is_table(root) or (asked.labels is not None and root.is_dir()):
+        return None
+    return tables.on_disk(root, asked.of_table())
+
+
+def _shards(root: Path, asked: _Asked) -> Source | None:
+    files, folder = tables.shards_at(root)
+    return tables.from_shards(files, folder, asked.of_table()) if files else None
+
+
+def _hdf5(root: Path, asked: _Asked) -> Source | None:
+    if not root.exists() or not is_hdf5(root):
+        return None
+    asked.only("columns")
+    return Hdf5Source(root, columns=asked.columns)
+
+
+def _database(root: Path, asked: _Asked) -> Source | None:
+    if not root.exists() or not find_database(root):
+        return None
+    asked.only()
+    return CaffeDatabase(root)
+
+
+def _folder(root: Path, asked: _Asked) -> Source | None:
+    """Its images; or its Parquet files, if it has no images or a table's options are given."""
     if not root.is_dir():
-        raise OptionError(
-            f"{path} is a file, and is neither HDF5 nor a UTF-8 list of HDF5 files. For images, "
-            "the source is their folder, and a label file goes in labels (--labels)."
-        )
-    fixed = None if classes is None else _fixed(classes)
-    if labels is None:
-        return class_folders(root, fixed, output)
-    table = _label_file(Path(labels).expanduser(), root)
-    table.check_consistent()
-    return table.source(fixed)
+        return None
+    if (asked.columns, asked.schema) != (None, None) and (
+        table := _shards(root, asked)
+    ) is not None:
+        return table
+    asked.only("labels", "classes")
+    fixed = None if asked.classes is None else _fixed(asked.classes)
+    if asked.labels is not None:
+        listed = _label_file(Path(asked.labels).expanduser(), root)
+        listed.check_consistent()
+        return listed.source(fixed)
+    try:
+        return class_folders(root, fixed, asked.output)
+    except NotFoundError:
+        if (table := _shards(root, asked)) is None:
+            raise
+    return table
+
+
+_READERS = (_table, _hdf5, _database, _folder)
+"""Tried in turn. Each gives None for a path that is not of its format."""
 
 
 def dataset_in(storage: Storage) -> Snapshot | None:
@@ -75,8 +152,7 @@ def as_it_is(source: Source, **options: object) -> Source:
 def _refuse(**options: object) -> None:
     for name, value in options.items():
         if value is not None:
-            owner = "an HDF5 file" if name == "columns" else "a folder of images"
-            raise OptionError(f"{name} goes with {owner}, and this source is not one.")
+            raise OptionError(f"{name} goes with {_OWNERS[name]}, and this source is not one.")
 
 
 def _fixed(classes: Sequence[str]) -> Label:

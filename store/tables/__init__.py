@@ -1,1 +1,1 @@
-"""Tables: Arrow, data frames, Parquet and CSV."""
+"""Tables: the source that all their formats share, and Arrow and Parquet, which need pyarrow."""

@@ -1,0 +1,46 @@
+"""Reading a whole source a few rows at a time, for a table or an export."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from batchwell.store.cells import Ints
+from batchwell.store.columns import Array, Schema, column_of
+from batchwell.store.errors import DataError, OptionError
+from batchwell.store.source import Source
+
+T = TypeVar("T")
+
+STEP_ROWS, STEP_BYTES = 1 << 17, 8 << 20
+
+
+def chosen(source: Source, columns: Sequence[str] | None) -> Schema:
+    """The types of `columns`, which may include `_id`; or of all."""
+    if columns is None:
+        return source.schema
+    if isinstance(columns, str) or not len(columns) or len(set(columns)) < len(columns):
+        raise OptionError(f"columns is a list of different columns' names, not {columns!r}.")
+    known = {**source.schema, "_id": Array("int64")}
+    return {name: column_of(known, name) for name in columns}
+
+
+def steps(source: Source, columns: Iterable[str], *, growth: int = 1) -> Iterator[Ints]:
+    """Runs of all the rows, of bounded size even once each has taken `growth` times its bytes."""
+    row_bytes = sum(8 if name == "_id" else source.row_bytes(name) for name in columns)
+    size = min(STEP_BYTES // (row_bytes * growth + 1) + 1, STEP_ROWS)
+    return (np.arange(at, min(at + size, len(source))) for at in range(0, len(source), size))
+
+
+def naming_the_row(source: Source, column: str, read: Callable[[Ints], T], rows: Ints) -> T:
+    """`read(rows)`, whose `DataError` names the column and the first row at fault."""
+    try:
+        return read(rows)
+    except DataError as error:
+        if len(rows) > 1:
+            for half in np.array_split(rows, 2):
+                naming_the_row(source, column, read, half)
+        if len(rows) != 1 or str(error).startswith(f"Column {column!r}, "):
+            raise
+        place = f"Column {column!r}, {source.describe(int(rows[0]))}"
+        raise error.within(place) from error.__cause__
