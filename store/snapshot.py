@@ -42,10 +42,13 @@ class _Open(NamedTuple):
 class Snapshot(Source):
     """Immutable, whatever writers do later. Making one reads nothing beyond its log entry."""
 
-    def __init__(self, storage: Storage, entry: log.Entry) -> None:
+    def __init__(self, storage: Storage, entry: log.Entry, root: Root | None = None) -> None:
+        """`root` is the entry's, if it is at hand."""
         self.storage, self.entry, self.origin = storage, entry, entry.state.origin
         self._fields = entry.root or {}
         self._open: dict[str, _Open] = {}
+        if root is not None:
+            self.root = root
 
     @classmethod
     def open(

@@ -89,14 +89,14 @@ class ColumnType(ABC, Generic[C]):
 
     def reads(self, other: "ColumnType[Any]") -> bool:
         """Whether cells that `other` wrote mean the same here, and so need no new encoding."""
-        return self == dataclasses.replace(other, chunk_bytes=self.chunk_bytes)
+        return self is other or self == dataclasses.replace(other, chunk_bytes=self.chunk_bytes)
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **dataclasses.asdict(self)}
 
     def __repr__(self) -> str:
         options = (
-            f"{field.name}={reprlib.repr(getattr(self, field.name))}"
+            f"{field.name}={_shown(getattr(self, field.name))}"
             for field in dataclasses.fields(self)
             if field.repr and getattr(self, field.name) != field.default
         )
@@ -120,6 +120,10 @@ class FileType(ColumnType[Blobs]):
     @abstractmethod
     def file(self, data: memoryview, facts: Any) -> bytes:
         """One cell as a file."""
+
+
+def _shown(option: object) -> str:
+    return reprlib.repr(list(option) if isinstance(option, list) else option)
 
 
 def is_array(value: object) -> bool:

@@ -4,14 +4,27 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Never, Self
 
 import numpy as np
 
 from batchwell.store.cells import Ints
 from batchwell.store.columns.array import exactly
 from batchwell.store.columns.base import ColumnType, Values
-from batchwell.store.errors import DataError, OptionError, suggest
+from batchwell.store.errors import DataError, OptionError, ReadOnlyError, suggest
+
+
+class _Names(list[str]):
+    """A list that cannot change, since every version that has these classes shares it."""
+
+    def _refuse(self, *_: object, **__: object) -> Never:
+        raise ReadOnlyError("A column's class names cannot be changed. Take a copy with list().")
+
+    append = extend = insert = pop = remove = clear = sort = reverse = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Names, (list(self),)
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +50,7 @@ class Label(ColumnType[Ints]):
         if len(set(names)) < len(names):
             raise OptionError(f"The class name {Counter(names).most_common(1)[0][0]!r} repeats.")
         grow = not names if self.grow is None else bool(self.grow)
-        self._set(names=list(map(str, names)), grow=grow)
+        self._set(names=_Names(map(str, names)), grow=grow)
 
     @property
     def varies(self) -> bool:
@@ -85,6 +98,8 @@ class Label(ColumnType[Ints]):
     def united(self, other: ColumnType[Any]) -> Self | None:
         if not isinstance(other, Label):
             return None
+        if other is self:
+            return self
         # Their order is kept, so that where only they have learnt names, their numbers stand.
         new = [name for name in other.names if name not in self._numbers]
         if new or other._holds_integers:

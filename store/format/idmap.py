@@ -55,16 +55,20 @@ class IdMap:
         """A map of just these values, with no history."""
         return replace(self, levels=(), top=where(steps != self.default, steps, UNSET))
 
-    def to_json(self, packs: PackWriter) -> dict[str, Any]:
+    def stored(self, packs: PackWriter) -> "IdMap":
+        """This map with a large top moved into a level."""
         levels, top = list(self.levels), self.top
-        if len((ranges := top.ranges(UNSET))[0]) <= TOP_RANGES:
-            return {"levels": levels, "top": np.stack(ranges, 1).tolist()}
+        if len(top.edges) <= TOP_RANGES or len((ranges := top.ranges(UNSET))[0]) <= TOP_RANGES:
+            return self
         while levels and levels[-1].expanded_bytes <= 2 * RANGE_BYTES * len(ranges[0]):
             top = _over(top, self._read(levels.pop()))
             ranges = top.ranges(UNSET)
         firsts, ends, values = ranges
         block = np.stack([np.diff(firsts, prepend=0), ends - firsts, values])
-        return {"levels": [*levels, packs.add(block.tobytes())], "top": []}
+        return IdMap(self.storage, self.default, [*levels, packs.add(block.tobytes())])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"levels": self.levels, "top": np.array(self.top.ranges(UNSET)).T.tolist()}
 
     @classmethod
     def from_json(cls, storage: Storage, default: int, fields: Mapping[str, Any]) -> "IdMap":

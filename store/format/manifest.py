@@ -65,17 +65,17 @@ class Run(NamedTuple):
     def extended(self, chunks: Sequence[Ref]) -> "Run":
         return Run(self.pages, [*self.tail, *chunks])
 
-    def to_json(self, storage: Storage, packs: PackWriter) -> dict[str, Any]:
-        """Moves a long tail into pages. A page is rewritten only once it can double."""
+    def stored(self, storage: Storage, packs: PackWriter) -> "Run":
+        """This run with a long tail moved into pages. One is rewritten only once it can double."""
+        if len(self.tail) <= TAIL_CHUNKS:
+            return self
         pages, tail = list(self.pages), list(self.tail)
-        if len(tail) <= TAIL_CHUNKS:
-            return {"pages": pages, "tail": tail}
         while pages and pages[-1].chunks <= min(len(tail), PAGE_CHUNKS - 1):
             tail = read_page(storage, pages.pop()) + tail
         for at in range(0, len(tail), PAGE_CHUNKS):
             listed = tail[at : at + PAGE_CHUNKS]
             pages.append(Ref(packs.add_json(listed), *totals(listed)))
-        return {"pages": pages, "tail": []}
+        return Run(pages)
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Run":

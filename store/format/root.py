@@ -65,10 +65,14 @@ class Root:
                     yield from (ref.span for ref in [page, *read_page(column.storage, page)])
                     seen_pages.add(page.span)
 
-    def to_json(self, packs: PackWriter) -> dict[str, Any]:
-        """What a log entry holds. Whatever is too large for it goes into `packs`."""
-        columns = [{"name": name, **one.to_json(packs)} for name, one in self.columns.items()]
-        return {"rows": self.rows, "ids": self.present.to_json(packs), "columns": columns}
+    def stored(self, packs: PackWriter) -> "Root":
+        """This root, with all that is too large for a log entry moved into `packs`."""
+        columns = {name: column.stored(packs) for name, column in self.columns.items()}
+        return Root(columns, self.present.stored(packs), self.rows)
+
+    def to_json(self) -> dict[str, Any]:
+        columns = [{"name": name, **column.to_json()} for name, column in self.columns.items()]
+        return {"rows": self.rows, "ids": self.present.to_json(), "columns": columns}
 
     @classmethod
     def from_json(cls, storage: Storage, root: Mapping[str, Any]) -> "Root":

@@ -1,6 +1,5 @@
 """One column of one version: cells that only accumulate, and maps from row ids onto them."""
 
-import json
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from batchwell.store.cells import Cells, Flags, Ints, starts_of
-from batchwell.store.columns import ColumnType, type_from_json
+from batchwell.store.columns import ColumnType
 from batchwell.store.format.chunks import ChunkWriter
+from batchwell.store.format.definition import Definition
 from batchwell.store.format.idmap import UNSET, IdMap
 from batchwell.store.format.manifest import Ref, Run
 from batchwell.store.format.packs import PackWriter, Span
@@ -21,7 +21,6 @@ from batchwell.store.storage import Storage
 
 NOWHERE = -(1 << 62)
 """The place of a row that has no cell, and so is null. It moves any id below zero."""
-INLINE_TYPE_BYTES = 1024
 STEP_BYTES, STEP_CELLS = 16 << 20, 1 << 16
 _DEFAULTS = {"places": NOWHERE, "stamps": 0, "basis": 0}
 
@@ -37,8 +36,7 @@ class StoredColumn:
     storage: Storage
     key: str
     """Stays with the column when it is renamed, and on every branch."""
-    definition: ColumnType[Any] | Span
-    """The type, or where it lies if it is too large to repeat in every root."""
+    definition: Definition
     run: Run
     places: IdMap
     """A row's cell is number `id + places(id)` of the run."""
@@ -53,19 +51,20 @@ class StoredColumn:
     """Its search index, whose blocks are listed under "spans"."""
 
     @classmethod
-    def new(cls, storage: Storage, type: ColumnType[Any], key: str = "") -> "StoredColumn":
+    def new(cls, storage: Storage, type: ColumnType[Any]) -> "StoredColumn":
         places, stamps, basis = (IdMap(storage, default) for default in _DEFAULTS.values())
-        return cls(storage, key or secrets.token_hex(6), type, Run(), places, stamps, basis)
+        definition = Definition.of(storage, type)
+        return cls(storage, secrets.token_hex(6), definition, Run(), places, stamps, basis)
 
-    @cached_property
+    @property
     def type(self) -> ColumnType[Any]:
-        if isinstance(self.definition, Span):
-            return type_from_json(self.definition.read_json(self.storage))
-        return self.definition
+        return self.definition.type
 
     def retyped(self, type: ColumnType[Any]) -> "StoredColumn":
         """This column with a type that reads its cells."""
-        return self if type == self.type else replace(self, definition=type)
+        if type is self.type or type == self.type:
+            return self
+        return replace(self, definition=Definition.of(self.storage, type))
 
     def with_chunks(self, chunks: Sequence[Ref], places: Steps) -> "StoredColumn":
         """Adds `chunks`. The patch `places` counts cells from the first of them."""
@@ -131,36 +130,35 @@ class StoredColumn:
 
     def spans(self) -> Iterator[Span]:
         """All that the column has stored apart from its run."""
-        if isinstance(self.definition, Span):
-            yield self.definition
+        if self.definition.span:
+            yield self.definition.span
         for name in _DEFAULTS:
             yield from getattr(self, name).levels
         yield from (Span(*span) for span in (self.index["spans"] if self.index else ()))
 
-    def to_json(self, packs: PackWriter) -> dict[str, Any]:
-        type: Any = self.definition
-        if (
-            not isinstance(type, Span)
-            and len(json.dumps(type := type.to_json())) > INLINE_TYPE_BYTES
-        ):
-            type = packs.add_json(type)
-        fields = {"key": self.key, "type": type, **self.run.to_json(self.storage, packs)}
+    def stored(self, packs: PackWriter) -> "StoredColumn":
+        """This column, with all that is too large for a root moved into `packs`."""
+        maps = {name: getattr(self, name).stored(packs) for name in _DEFAULTS}
+        run = self.run.stored(self.storage, packs)
+        return replace(self, definition=self.definition.stored(packs), run=run, **maps)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {"key": self.key, "type": self.definition.json, **self.run._asdict()}
         for name in _DEFAULTS:
             if (ids := getattr(self, name)).levels or len(ids.top.edges):
-                fields[name] = ids.to_json(packs)
+                fields[name] = ids.to_json()
         extras = {"recipe": self.recipe, "index": self.index}
         return fields | {name: value for name, value in extras.items() if value}
 
     @classmethod
     def from_json(cls, storage: Storage, fields: Mapping[str, Any]) -> "StoredColumn":
-        type = fields["type"]
         places, stamps, basis = (
             IdMap.from_json(storage, default, fields[name])
             if name in fields
             else IdMap(storage, default)
             for name, default in _DEFAULTS.items()
         )
-        definition = type_from_json(type) if isinstance(type, Mapping) else Span(*type)
+        definition = Definition(storage, fields["type"])
         run, extras = Run.from_json(fields), (fields.get("recipe"), fields.get("index"))
         return cls(storage, fields["key"], definition, run, places, stamps, basis, *extras)
 

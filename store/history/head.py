@@ -76,20 +76,26 @@ class Head(NamedTuple):
     ) -> "Head":
         """Moves the branch to `change(its latest version, the next id)`, unless that is None."""
         storage, branch = landing.storage, self.branch or ""
+        made: dict[str, Root] = {}
 
         def tip_at(last: Entry) -> Snapshot:
             if (version := last.state.branches.get(branch)) is None:
                 raise ConflictError(
                     f"The branch {branch!r} of {storage.location} was deleted. Nothing was written."
                 )
-            known = {self.version: self.snapshot.entry, last.version: last}
-            return Snapshot(storage, known.get(version) or log.require_entry(storage, version))
+            if version == self.version:
+                return self.snapshot
+            entry = last if version == last.version else log.require_entry(storage, version)
+            return Snapshot(storage, entry, made.get(entry.token))
 
         def make(last: Entry) -> Entry | None:
             if (root := change(tip_at(last), next_id := last.state.next_id)) is None:
                 return None
-            fields = root.to_json(landing.packs)
-            return last.next_version(message, fields, branch, *merged, next_id=next_id + new_ids)
+            root, next_id = root.stored(landing.packs), next_id + new_ids
+            entry = last.next_version(message, root.to_json(), branch, *merged, next_id=next_id)
+            made.clear()
+            made[entry.token] = root
+            return entry
 
         last = landing.land(make, [*needs, *merged])
         return Head(tip_at(last), branch, last)

@@ -77,7 +77,7 @@ class Merge:
         return ours if self._prefers_ours else theirs
 
     def _paired(self, name: str, ours: StoredColumn, theirs: StoredColumn) -> _Pair:
-        if ours.definition == theirs.definition:
+        if ours.definition.json == theirs.definition.json:
             return _Pair(name, ours, theirs)
         if united := ours.type.united(theirs.type):
             return _Pair(name, ours.retyped(united), theirs)

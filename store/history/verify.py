@@ -91,12 +91,12 @@ class _Verifier:
         version, root = snapshot.entry.version, snapshot.root
         ids = [self._check_span(span, version, None, root.rows) for span in root.present.levels]
         for name, column in root.columns.items():
-            needed = [column.definition, *column.places.levels]
+            needed = [column.definition.span, *column.places.levels]
             whole = {
                 span: self._check_span(span, version, name, root.rows * (span in needed))
                 for span in column.spans()
             }
-            if isinstance(column.definition, Span) and not whole[column.definition]:
+            if column.definition.span and not whole[column.definition.span]:
                 continue
             can_name = all(ids) and all(whole[span] for span in column.places.levels)
             for first, end, message in self._check_refs(column, column.run.pages, column.run.tail):

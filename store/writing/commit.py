@@ -25,8 +25,7 @@ class Commit:
     @contextmanager
     def onto(self, head: Head, message: str) -> Iterator[Writer]:
         head.check_writable(message)
-        # A root of its own, in case the caller has changed a list of class names in the schema.
-        base = Snapshot(head.snapshot.storage, head.snapshot.entry)
+        base = head.snapshot
         dict(base.schema)  # So that a failure to read a type is explained.
         with head.landing() as landing, closing(Writer(landing.packs, base.root, base.origin)) as w:
             yield w
@@ -41,7 +40,7 @@ class Commit:
             yield w
             for staged in w.staged.values():
                 staged.finish()
-            first = landing.start(Entry.first(KIND, empty.to_json(landing.packs)))
+            first = landing.start(Entry.first(KIND, empty.stored(landing.packs).to_json()))
             self.head = _land(Head(Snapshot(storage, first), MAIN, first), landing, w, message)
 
 

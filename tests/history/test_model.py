@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 )
 
 import batchwell as bw
-from batchwell.store.format import idmap, manifest, reader, stored_column
+from batchwell.store.format import definition, idmap, manifest, reader
 
 TYPES = {
     "label": (bw.Label(chunk_bytes=24), ["ant", "bee", "cat", "dog"]),
@@ -288,7 +288,7 @@ def test_any_history_agrees_with_the_model(monkeypatch):
     monkeypatch.setattr(manifest, "TAIL_CHUNKS", 2)
     monkeypatch.setattr(manifest, "PAGE_CHUNKS", 5)
     monkeypatch.setattr(reader, "CELLS_WORTH_A_BLOCK", 2)
-    monkeypatch.setattr(stored_column, "INLINE_TYPE_BYTES", 75)
+    monkeypatch.setattr(definition, "INLINE_BYTES", 75)
     examples = int(os.environ.get("BATCHWELL_EXAMPLES", 0))
     chosen = settings(
         max_examples=examples or 80,

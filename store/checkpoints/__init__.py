@@ -1,0 +1,1 @@
+"""A training run's checkpoints, as versions of one store."""

@@ -1,0 +1,37 @@
+"""A column's type, as a root holds it."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+from batchwell.store.columns import ColumnType, type_from_json
+from batchwell.store.format.packs import PackWriter, Span
+from batchwell.store.storage import Storage
+
+INLINE_BYTES = 1024
+
+
+class Definition:
+    """A type too large to repeat in every root, such as a long list of classes, has a `span`.
+
+    It is read only once it is asked for.
+    """
+
+    def __init__(self, storage: Storage, json: Any, type: ColumnType[Any] | None = None) -> None:
+        self._storage, self.json = storage, json
+        self.span = None if isinstance(json, dict) else Span(*json)
+        if type is not None:
+            self.type = type
+
+    @classmethod
+    def of(cls, storage: Storage, type: ColumnType[Any]) -> "Definition":
+        return cls(storage, type.to_json(), type)
+
+    @cached_property
+    def type(self) -> ColumnType[Any]:
+        return type_from_json(self.span.read_json(self._storage) if self.span else self.json)
+
+    def stored(self, packs: PackWriter) -> "Definition":
+        if self.span or len(json.dumps(self.json)) <= INLINE_BYTES:
+            return self
+        return Definition(self._storage, packs.add_json(self.json), self.type)

@@ -1,0 +1,1 @@
+"""Vector search: exact, or through a stored graph."""
