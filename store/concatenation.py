@@ -11,7 +11,7 @@ from batchwell.store.columns import Boxes, ColumnType, Image, Label, Schema
 from batchwell.store.columns.base import Values
 from batchwell.store.errors import DataError, OptionError
 from batchwell.store.nulls import around_nulls, each_of
-from batchwell.store.selection import Selection, base_and_rows, no_cells
+from batchwell.store.selection import Selection, base_and_rows
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import ReadPart, Source, Zones, digest
 
@@ -77,7 +77,7 @@ class Concatenation(Source):
         found = list(self._spread(rows))
         pieces: list[Any] = [self._cells_of(place, column, own) for place, _, own in found]
         if len(pieces) < 2:
-            return pieces[0] if pieces else no_cells(self.schema[column])
+            return pieces[0] if pieces else self.schema[column].no_cells()
         order = np.concatenate([which for _, which, _ in found]).argsort(kind="stable")
         if not self.schema[column].varies:
             return np.concatenate(pieces).take(order, axis=0)

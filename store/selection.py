@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from batchwell.store.cells import Blobs, Cells, Convert, Flags, Ints, Records
-from batchwell.store.columns import ColumnType, Schema
+from batchwell.store.cells import Cells, Convert, Flags, Ints, Records
+from batchwell.store.columns import Schema
 from batchwell.store.columns.base import Values
 from batchwell.store.source import ReadPart, Source, Zones, digest
 
@@ -60,11 +60,25 @@ class Selection(Source):
     def ids(self, rows: Ints) -> Ints:
         return self.base.ids(self.rows[rows])
 
+    def rows_of_ids(self, ids: Ints) -> Ints:
+        if not len(self):
+            return np.full(len(ids), -1)
+        known, rows = self._by_id
+        at = known.searchsorted(ids).clip(max=len(self) - 1)
+        return np.where(known[at] == ids, rows[at], -1)
+
     def row_bytes(self, column: str) -> int:
         return self.base.row_bytes(column)
 
     def describe(self, row: int) -> str:
         return self.base.describe(int(self.rows[row]))
+
+    @cached_property
+    def _by_id(self) -> tuple[Ints, Ints]:
+        """The ids in order, and their rows. It is kept, as a training loop asks for each batch."""
+        ids = self.base.ids(self.rows)
+        rows = ids.argsort(kind="stable")
+        return ids[rows], rows
 
     @cached_property
     def _ascends(self) -> bool:
@@ -76,23 +90,3 @@ def base_and_rows(source: Source) -> tuple[Source, Ints]:
     if isinstance(source, Selection):
         return source.base, source.rows
     return source, np.arange(len(source))
-
-
-def rows_of_ids(source: Source, ids: Ints) -> Ints:
-    """The first row that has each id, or -1."""
-    return places_in(source.ids(np.arange(len(source))), ids)
-
-
-def places_in(values: Ints, wanted: Ints) -> Ints:
-    """Where each of `wanted` first stands in `values`, or -1."""
-    if not len(values):
-        return np.full(len(wanted), -1)
-    order = np.argsort(values, kind="stable")
-    places = order.take(values.searchsorted(wanted, sorter=order), mode="clip")
-    return np.where(values[places] == wanted, places, -1)
-
-
-def no_cells(column: ColumnType[Any]) -> Cells:
-    """The cells of no rows, which a source need not be able to read."""
-    empty = np.empty(0, column.record)
-    return Blobs.of([], empty) if column.varies else empty

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-import batchwell as bw
 from batchwell.cli import options, output
 
 if TYPE_CHECKING:
@@ -26,22 +25,22 @@ def check(
         bool, Option("--allow-duplicates", help="Do not look for duplicate files.")
     ] = False,
     version: options.Version = None,
+    asof: options.AsOf = None,
+    view: options.SavedView = None,
     where: options.Where = None,
     json: options.Json = False,
 ) -> None:
     """Find unreadable media, duplicates and rows that fail a rule. If any, the status is 3."""
     from batchwell.store.selection import base_and_rows
 
-    view = bw.source(path) if version is None else bw.open(path, version)
-    if where is not None and not len(view := view.filter(where)):
-        raise bw.OptionError(f"No row of {path} matches {where}.")
-    report = view.check(rule or [], duplicates=not allow_duplicates)
+    chosen = options.some(options.chosen(path, version, asof, view, where), path, where)
+    report = chosen.check(rule or [], duplicates=not allow_duplicates)
     if json:
-        rows = base_and_rows(view.source)[1]
+        rows = base_and_rows(chosen.source)[1]
         output.as_json(_as_json(report, lambda some: rows[list(some)].tolist()))
     else:
         _print_classes(report)
-        _print_problems(report, view.source.describe)
+        _print_problems(report, chosen.source.describe)
         verdict = "found no problem" if report.ok else "found problems"
         output.line(f"Checked {output.count(report.rows, 'row')}, and {verdict}.")
     if not report.ok:

@@ -7,7 +7,6 @@ import numpy as np
 
 from batchwell.store.cells import Ints
 from batchwell.store.errors import RowError
-from batchwell.store.selection import rows_of_ids
 from batchwell.store.source import Source
 
 
@@ -35,7 +34,7 @@ def rows_with_ids(source: Source, ids: Any) -> Ints:
         given = np.array([None])
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu") or np.ma.is_masked(given):
         raise RowError(f"ids is a list of whole numbers, not {reprlib.repr(ids)}.")
-    rows = rows_of_ids(source, given.astype(np.int64))
+    rows = source.rows_of_ids(given.astype(np.int64))
     if len(missing := given[rows < 0]):
         more = f" Nor has any row {len(missing) - 1} more of the ids." if len(missing) > 1 else ""
         raise RowError(f"No row has the id {missing[0]}.{more}")

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from batchwell.store.cells import Blobs, Flags, Ints
 from batchwell.store.columns import ColumnType
-from batchwell.store.selection import no_cells
 from batchwell.store.source import Source
 
 
@@ -124,7 +123,7 @@ class Rows:
             if len(present):
                 values = (self.source.facts if facts else self.source.cells)(name, present)
             else:
-                values = no_cells(self.source.schema[name])
+                values = self.source.schema[name].no_cells()
                 values = values.facts if facts and isinstance(values, Blobs) else values
             found = Computed(values, nulls)
         return self._read.setdefault((name, facts), found)

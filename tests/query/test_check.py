@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import typer
 from multimodal import recordings
-from query.tables import Lists, stored
+from query.tables import Lists, extended, stored
 from sources.samples import folder
 from typer.testing import CliRunner
 
@@ -119,3 +119,10 @@ def test_json_gives_rows_of_the_dataset_also_under_where(photos):
         "classes": {"label": [{"class": "cat", "rows": 0}, {"class": "dog", "rows": 4}]},
         "rules": [{"rule": "_id != 3", "failed": [3], "unknown": 0}],
     }
+
+
+def test_the_command_checks_the_version_that_it_is_given(tmp_path):
+    ds = bw.create(tmp_path, {"age": bw.Array()})
+    extended(extended(ds, age=[30]), age=[-1])
+    rule = ("--rule", "age >= 0")
+    assert [run(tmp_path, *rule, "--version", n).exit_code for n in (1, "main")] == [0, 3]

@@ -140,3 +140,13 @@ def test_versions_share_their_ids_and_copies_that_grew_apart_do_not(tmp_path):
     assert both[1:].by_id([2**40 + 1, 0, 1])["n"][:].tolist() == [2, 0, 1]
     again = bw.concat([ds, bw.open(tmp_path / "a")])
     assert (again.source.base, again.source.origin) == (ds.source, ds.source.origin)
+
+
+def test_joined_views_of_a_dataset_can_be_edited_by_id():
+    ds = numbers(range(6))
+    with ds.write() as writer:
+        writer.delete(bw.concat([ds.by_id([4]), ds.filter("n < 2")]))
+    assert ds.by_id([5, 2])["n"][:].tolist() == [5, 2]
+    for view in (ds, ds[:], ds[:0]):
+        with pytest.raises(bw.RowError, match="id 4"):
+            view.by_id([4])

@@ -1,9 +1,10 @@
 import random
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
-from query.tables import Lists, ids
+from query.tables import Lists, Watched, ids, stored
 
 import batchwell as bw
 
@@ -41,7 +42,7 @@ def condition(rng, depth=3):
 
 def outcome(view, expression):
     try:
-        return ids(view.filter(expression))
+        return view.source.rows_of_ids(view.filter(expression)["_id"][:]).tolist()
     except bw.DataError as error:
         return str(error)
 
@@ -84,3 +85,24 @@ def test_rows_that_cannot_match_are_not_read(expression, matches, cells):
     for each in (view, view[:], bw.concat([other, view])):
         source.cells_read = 0
         assert (len(each.filter(expression)), source.cells_read) == (matches, cells)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_stored_dataset_answers_rightly_after_edits(seed):
+    rng = random.Random(seed)
+    first, later = columns(rng), columns(rng)
+    ds = stored(**{n: (replace(kind, chunk_bytes=16), v) for n, (kind, v) in first.items()})
+    with ds.write() as writer:
+        for row in rng.sample(range(30), 8):
+            writer.update(row, {name: later[name][1][row] for name in rng.sample(list(later), 2)})
+        writer.delete(rng.sample(range(30, 40), 3))
+    plain = bw.View(Lists(**{name: (kind, list(ds[name])) for name, kind in ds.schema.items()}))
+    for expression in (condition(rng, rng.randint(0, 3)) for _ in range(60)):
+        assert outcome(ds, expression) == outcome(plain, expression), expression
+
+
+def test_a_stored_dataset_skips_chunks():
+    watched = Watched(stored(n=(bw.Array("int64", chunk_bytes=8000), np.arange(100_000))))
+    assert ids(bw.View(watched).filter("n == 50500")) == [50500]
+    [(_, rows)] = watched.reads
+    assert len(rows) <= 2000
