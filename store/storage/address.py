@@ -93,19 +93,17 @@ class Address:
             config = {} if self.is_web else self._config()
             # A whole transfer has no time limit, and a stall has.
             reads = {"read_timeout": timedelta(seconds=retries.STALL_S)}
-            usual = self._client(config, **reads)
+            usual = self._client(config, {}, **reads)
             if self.is_web:
                 return Clients(usual, self._client(config, {"Cache-Control": "no-cache"}, **reads))
-            return Clients(usual, usual, self._client(config))
+            return Clients(usual, usual, self._client(config, {}))
         except (MissingExtraError, StorageError):
             raise
         except Exception as error:
             reason = retries.reason_for(error, self.secrets())
         raise OptionError(f"Cannot use {self.location}: {reason}.")
 
-    def _client(
-        self, config: Mapping[str, Any], headers: Mapping[str, str] = {}, **http: object
-    ) -> Any:
+    def _client(self, config: Mapping[str, Any], headers: Mapping[str, str], **http: object) -> Any:
         http |= {"timeout": timedelta(days=1), "allow_http": self.scheme != "https"}
         http["default_headers"] = {**self._headers, **headers}
         settings = {"client_options": http, "retry_config": {"max_retries": 0}}
@@ -151,7 +149,7 @@ def _aws_profile(options: Mapping[str, Any]) -> dict[str, Any]:
     if not (profile or "AWS_PROFILE" in os.environ or any(f.expanduser().is_file() for f in files)):
         return {}
     try:
-        from botocore.session import Session
+        from botocore.session import Session  # type: ignore[import-untyped]
         from obstore.auth.boto3 import Boto3CredentialProvider
     except ImportError:
         raise MissingExtraError.of("cloud") from None

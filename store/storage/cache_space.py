@@ -76,7 +76,7 @@ class CacheSpace:
 
     def _evict(self, wanted: int) -> int:
         """Makes room where it may, and gives the bytes that are left in use."""
-        began, files = time.time(), []
+        began, cpu_began, files = time.time(), time.thread_time(), []
         for path in self._root.glob("*/*"):
             with suppress(FileNotFoundError):
                 status = path.stat()
@@ -94,7 +94,8 @@ class CacheSpace:
                     path.unlink(missing_ok=True)
                     used -= blocks * 512
         if used + wanted > self._cap_bytes * (1 - EVICTED_SHARE):
-            self._next_count = time.time() + 100 * (time.time() - began)
+            # It stays full, so counting again may take only a fiftieth of the time.
+            self._next_count = time.time() + 50 * (time.thread_time() - cpu_began)
         return used
 
 

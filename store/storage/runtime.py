@@ -6,17 +6,25 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed
+from contextlib import suppress
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from importlib.util import module_from_spec
-from typing import Any, TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, TypeAlias, TypeVar
 
 from batchwell.store.errors import MissingExtraError, StorageError
 from batchwell.store.threads import ProcessLock
 
 T = TypeVar("T")
 
+_Inbox: TypeAlias = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
+
+IDLE_S = 2.0
+"""A thread waits this long for another task. A new one costs most of what reading 1 MB does."""
+
 _FIRST_PROCESS = os.getpid()
 _modules: dict[int, Any] = {}
+_idle: dict[int, list[_Inbox]] = {}
 _lock = ProcessLock()
 
 
@@ -53,17 +61,33 @@ def _loaded_again(module: Any) -> Any:
 
 
 def in_background(task: Callable[[], T]) -> Future[T]:
-    """Runs `task` on a thread of its own, which neither Ctrl-C nor the process's exit waits for."""
+    """Runs `task` at once, on a thread that neither Ctrl-C nor the process's exit waits for."""
     future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(task())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="batchwell-request", daemon=True).start()
+    idle = _idle.setdefault(os.getpid(), [])
+    try:
+        inbox = idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(None, _serve, "batchwell-request", (inbox, idle), daemon=True).start()
+    inbox.put((task, future))
     return future
+
+
+def _serve(inbox: _Inbox, idle: list[_Inbox]) -> None:
+    while True:
+        try:
+            _settle(*inbox.get(timeout=IDLE_S))
+            idle.append(inbox)
+        except Empty:
+            with suppress(ValueError):  # If it is not there, a task is on its way.
+                return idle.remove(inbox)
+
+
+def _settle(task: Callable[[], T], future: Future[T]) -> None:
+    try:
+        future.set_result(task())
+    except BaseException as error:
+        future.set_exception(error)
 
 
 def interruptibly(task: Callable[[], T]) -> T:
@@ -85,7 +109,7 @@ def run_each(task: Callable[[T], object], items: Sequence[T], threads: int) -> N
                 return
             task(item)
 
-    if len(items) < 2:
+    if min(len(items), threads) < 2:
         return work()
     try:
         for worker in as_completed([in_background(work) for _ in items[:threads]]):

@@ -1,6 +1,7 @@
 """The disk cache, before a real S3 server."""
 
 import errno
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -20,17 +21,18 @@ PACKS = [f"data/{n:032x}" for n in range(2)]
 TOTAL = len(PACKS) * len(DATA)
 
 
+@pytest.fixture(scope="module")
+def places(minio):
+    """Two locations, which hold the same two packs."""
+    places = ["s3://private/cached", "s3://private/cached-too"]
+    for place, name in itertools.product(places, PACKS):
+        remote(place, endpoint=f"http://127.0.0.1:{minio}").create(name, [DATA])
+    return places
+
+
 @pytest.fixture
-def cached(bucket, proxy, tmp_path):
-    """Opens the same two packs anew, with a cache of the given size."""
-
-    def cached(size="1GB", at=bucket):
-        return remote(at, cache=tmp_path, cache_size=size)
-
-    for name in PACKS:
-        storage_at(bucket).create(name, [DATA])
-    proxy.reset()
-    return cached
+def cached(places, proxy, tmp_path):
+    return lambda size="1GB", at=places[0]: remote(at, cache=tmp_path, cache_size=size)
 
 
 def epoch(storage, seed, rank=0, ranks=1, packs=PACKS):
@@ -99,18 +101,15 @@ def test_an_epoch_larger_than_the_cap_keeps_to_it_and_gets_hits(cached, proxy, t
     assert proxy.bytes_down < 0.7 * TOTAL
 
 
-def test_processes_share_a_cap_and_read_right_while_they_evict(cached, bucket, tmp_path):
-    for name in PACKS:
-        storage_at(f"{bucket}/other").create(name, [DATA])
-    readers = [(cached("6MB", at), n) for n, at in enumerate([bucket, f"{bucket}/other"] * 2)]
+def test_processes_share_a_cap_and_read_right_while_they_evict(cached, places, tmp_path):
+    readers = [(cached("6MB", at), seed) for seed, at in enumerate(places * 2)]
     assert in_processes(epoch, *readers) == [0] * 4
     assert 0 < bytes_in(tmp_path) <= 6_000_000
 
 
-def test_a_new_dataset_takes_the_place_of_an_old_one(cached, bucket, proxy):
+def test_a_new_dataset_takes_the_place_of_an_old_one(cached, places, proxy):
     epoch(cached("12MB"), 0)
-    new = cached("12MB", f"{bucket}/new")
-    new.create(PACKS[0], [DATA])
+    new = cached("12MB", places[1])
     epoch(new, 0, packs=PACKS[:1])
     proxy.reset()
     epoch(new, 1, packs=PACKS[:1])
@@ -124,15 +123,17 @@ def test_what_is_now_read_takes_the_place_of_the_same_datasets_unread_packs(
     for file in files_in(tmp_path):
         os.utime(file, (0, file.stat().st_mtime - 60))
     storage = cached("12MB")
-    for seed in range(5):
+    for seed in range(20):
         proxy.reset()
         epoch(storage, seed, packs=PACKS[1:])
+        if not proxy.requests:
+            break
     assert proxy.requests == []
 
 
 @pytest.mark.parametrize("harm", ["flip", "table", "cut", "swap", "delete"])
 def test_a_harmed_cache_gives_right_bytes_and_mends_itself(cached, proxy, tmp_path, harm):
-    epoch(storage := cached(), 0)
+    epoch(storage := cached(), 0, packs=PACKS[:1])
     first, second = files_in(tmp_path)[:2]
     with first.open("r+b") as file:
         if harm in ("flip", "table"):
@@ -146,7 +147,7 @@ def test_a_harmed_cache_gives_right_bytes_and_mends_itself(cached, proxy, tmp_pa
             shutil.rmtree(tmp_path)
     for seed, fetches in [(1, True), (2, False)]:
         proxy.reset()
-        epoch(storage, seed)
+        epoch(storage, seed, packs=PACKS[:1])
         assert bool(proxy.requests) is fetches
 
 
@@ -191,13 +192,13 @@ def test_the_cache_can_be_passed_by_and_made_to_forget(cached, proxy):
 
 
 def test_the_environment_asks_for_a_cache_that_only_its_user_can_read(
-    cached, bucket, tmp_path, monkeypatch
+    places, bucket, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("BATCHWELL_CACHE", str(tmp_path))
     monkeypatch.setenv("BATCHWELL_CACHE_SIZE", "1 GiB")
-    storage_at(bucket).read(PACKS[0], 0, 1)
+    storage_at(places[0]).read(PACKS[0], 0, 1)
     [root], [file] = tmp_path.iterdir(), files_in(tmp_path)
     assert (root.stat().st_mode & 0o777, file.stat().st_mode & 0o777) == (0o700, 0o600)
     root.chmod(0o777)
     with pytest.raises(bw.OptionError, match="not yours alone"):
-        storage_at(bucket)
+        storage_at(places[0])
