@@ -28,6 +28,7 @@ TEXT_GROWTH = 16
 
 # Any separator is quoted, since a spreadsheet may split at another than ours.
 _NEEDS_QUOTES = re.compile(r'[,;\t|"\r\n\0\ufeff]|\A[\s#]|\s\Z')
+_PLAIN = re.compile(r"\w[\w ./:-]*+(?<! )")  # Most text, which needs neither quotes nor a guard.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +65,12 @@ class CsvWriter:
     def __init__(self, file: TextIO, separator: str, source: Source, schema: Schema) -> None:
         self._file, self._separator, self._source, self._schema = file, separator, source, schema
         self._like_numbers = {name for name in schema if self._is_like_numbers(name)}
-        self._header = separator.join(_cell(name, among_numbers=True) for name in schema)
-        file.write(f"{self._header}\n")
+        *firsts, last = headings = [_cell(name, among_numbers=True) for name in schema]
+        header, nulls = separator.join(headings), separator * len(firsts)
+        file.write(f"{header}\n")
+        # A reader would take these rows for a blank line, and for the header of a joined file.
+        last = f"{last} " if last.endswith('"') else quoted(last)
+        self._respelt = {nulls: f'""{nulls}', header: separator.join([*firsts, last])}
 
     def write(self, rows: Ints, files: Mapping[str, Iterable[str | None]]) -> None:
         """`files` has the names that stand for each column of files."""
@@ -77,10 +82,7 @@ class CsvWriter:
         )
         filled = ([cell or "" for cell in cells] for cells in columns)
         lines = map(self._separator.join, zip(*filled, strict=True))
-        # A reader would take the first for a blank line, and the second for a joined file's header.
-        nulls = self._separator * (len(self._schema) - 1)
-        marked = {nulls: f'""{nulls}'} | ({self._header: f"{self._header} "} if nulls else {})
-        self._file.write("\n".join([marked.get(line, line) for line in lines]) + "\n")
+        self._file.write("\n".join([self._respelt.get(line, line) for line in lines]) + "\n")
 
     def _column(self, name: str, rows: Ints) -> Values:
         if name == "_id":
@@ -98,7 +100,8 @@ class CsvWriter:
             return list(np.array(list(map(as_text, kind.originals(used))), object)[order])
         values: Any = kind.originals(cells)
         if isinstance(kind, Text):
-            return list(map(as_text, values))
+            plain = name not in self._like_numbers and all(map(_PLAIN.fullmatch, values))
+            return list(values if plain else map(as_text, values))
         if isinstance(kind, Timestamp):
             return list(np.datetime_as_string(values, timezone="UTC").tolist())
         if isinstance(kind, Label) or (isinstance(kind, Array) and not kind.shape):

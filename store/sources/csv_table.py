@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import compress, dropwhile, islice
+from itertools import compress, dropwhile, islice, repeat
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -47,9 +47,12 @@ def from_csv(file: Path, wanted: Wanted, declared: Schema | None = None) -> Tabl
     first, header = next(rows)
     if fraction := next(filter(_FRACTION.fullmatch, header), None):
         raise bad_line(file, first, f"{fraction} is no heading. Add a line that names the columns.")
-    if len(header) > 1:  # Joined files repeat it.
-        rows = (row for row in rows if row[1] != header or lines[row[0] - 1].endswith(" \n"))
-    numbers, columns = columns_of(file, len(header), rows)
+    if len(header) > 1 and not re.search("[\r\n]", "".join(header)):
+        # Joined files repeat the header. An export spells a row of the same values another way.
+        spelling = lines[first - 1].rstrip("\r\n")
+        rows = (row for row in rows if lines[row[0] - 1].rstrip("\r\n") != spelling)
+    plain = _plain_columns(lines, first, header, separator)
+    numbers, columns = plain or columns_of(file, len(header), rows)
     fields = {}
     for name, at in wanted.among(list(map(unguarded, header)), str(file)).items():
         if header[at] or any(columns[at]):
@@ -63,6 +66,22 @@ def from_csv(file: Path, wanted: Wanted, declared: Schema | None = None) -> Tabl
     return Table(
         fields, len(numbers), wanted.schema, title=str(file), place=place, folder=file.parent
     )
+
+
+def _plain_columns(
+    lines: Sequence[str], first: int, header: Sequence[str], separator: str
+) -> tuple[Sequence[int], list[list[str]]] | None:
+    """What `columns_of` gives, without a step for each row, if no row needs one."""
+    body, width = lines[first:], len(header)
+    if set(map(str.count, body, repeat(separator))) != {width - 1}:
+        return None
+    if '"' in (text := separator.join(body)):
+        return None
+    cells = list(map(str.strip, text.split(separator)))
+    columns = [cells[at::width] for at in range(width)]
+    if "" in columns[0] or header[0] in columns[0]:  # Perhaps a blank row, or the header again.
+        return None
+    return range(first + 1, len(lines) + 1), columns
 
 
 def _place(file: Path, lines: Sequence[int], row: int) -> str:
@@ -134,12 +153,14 @@ def _field(cells: list[str], kind: Kind | None, separator: str) -> Held:
             return Held(spread, nulls, kind)
     missing = MISSING if isinstance(kind, Array | Timestamp) else {""}
     if kind is None or isinstance(kind, Text | Label | FileType):
-        texts = [unguarded(cell) if cell else None for cell in cells]
+        texts: list[Any] = list(map(unguarded, cells))
+        nulls = objects(cells) == ""
     else:
         texts = [None if c in missing else _parsed(c, kind, row) for row, c in enumerate(cells)]
+        nulls = np.array([text is None for text in texts], bool)
     if isinstance(kind, Label) and kind.grow and kind.names:
-        kind = kind.widened(texts)
-    return Held(objects(texts), np.array([text is None for text in texts], bool), kind or Text())
+        kind = kind.widened(list(compress(texts, (~nulls).tolist())))
+    return Held(objects(texts), nulls, kind or Text())
 
 
 def _typed(cells: list[str], kind: Kind | None) -> NDArray[Any] | None:

@@ -110,6 +110,8 @@ def _held(name: str, values: Any) -> Held:
 
 
 def _of_series(series: Any) -> Held:
+    if series.dtype.name.startswith("dictionary<"):  # Arrow's kind of categorical.
+        series = series.array.__arrow_array__().to_pandas()
     dtype, nulls = series.dtype, series.isna().to_numpy()
     if dtype.name == "category":
         classes, codes = dtype.categories, series.cat.codes.to_numpy(copy=True)

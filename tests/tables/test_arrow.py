@@ -143,6 +143,10 @@ def test_a_duckdb_query_is_a_source():
         (np.ma.array([1, 2], mask=[0, 1]), bw.Array("int64")),
         (np.array(["a", "b"]), bw.Text()),
         (np.array(["2020-01-01", "NaT"], "M8[D]"), bw.Timestamp("s")),
+        (
+            pd.Series(pd.arrays.ArrowExtensionArray(pa.array(["b", "a"]).dictionary_encode())),
+            bw.Label(["b", "a"], grow=True),
+        ),
         (range(2), bw.Array("int64")),
         ([1, 2**63], bw.Array("uint64")),
         ([1, 0.5], bw.Array("float64")),

@@ -106,3 +106,18 @@ def test_lmdb_names_the_row_of_a_null(tmp_path, column):
     with pytest.raises(bw.DataError, match=f"row 1: Column '{column}' is null"):
         view.export(tmp_path / "db", format="lmdb")
     assert view[:1].export(tmp_path / "db", format="lmdb").rows == 1
+
+
+@pytest.mark.parametrize("dest", ["arrow", "t.parquet", "folder"])
+def test_a_stored_dataset_exports_its_edits_and_nulls(tmp_path, dest):
+    ds = bw.ingest(every_type(), tmp_path / "ds")
+    assert_same(ds, every_type())
+    with ds.write() as writer:
+        writer.update(0, {"label": "unused", "text": None, "vector": None, "image": picture("c")})
+        writer.update(1, {"text": "=new", "cloud": [[7, 8, 9]]})
+        writer.delete([2])
+    if dest != "arrow":
+        ds.export(tmp_path / dest, format=dest.removeprefix("t."))
+    again = bw.ingest(ds.to_arrow() if dest == "arrow" else tmp_path / dest, tmp_path / "again")
+    assert_same(again, ds)
+    assert (list(again["label"]), again["text"][:]) == ([1, None], [None, "=new"])
