@@ -50,7 +50,7 @@ def export(
     from batchwell.store.export import format_of
 
     given = {
-        "columns": None if columns is None else [name.strip() for name in columns.split(",")],
+        "columns": None if columns is None else options.names(columns),
         "resize": None if resize is None else _size(resize),
         "gray": gray or None,
         "encoded": encoded or None,

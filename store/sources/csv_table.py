@@ -117,6 +117,9 @@ def _start_of_table(file: Path, lines: Sequence[str]) -> tuple[int, str]:
             rows += islice(rows_in(file, lines, 0, separator), HEADER_WITHIN_LINES)
         table = list(dropwhile(partial(_is_title, lines, separator), rows))
         if table and (width := len(table[0][1])) > 1:
+            header = "".join(lines[table[0][0] - 1 : table[1][0] - 1 if table[1:] else None])
+            if separator not in re.sub(r'"[^"]*"', "", header):
+                continue
             agreeing = sum(len(cells) == width for _, cells in table)
             # Otherwise it is one column, whose text has a separator here and there.
             if len(table) == len(rows) or 2 * sum(len(c) > 1 for _, c in table[1:]) >= len(table):

@@ -64,6 +64,10 @@ def test_a_column_takes_the_type_that_keeps_all_its_values(tmp_path, cells, valu
     assert isinstance(view.schema["x"], bw.Text) == (values is None)
 
 
+def test_a_separator_within_quotes_is_not_the_table_s(tmp_path):
+    assert read(tmp_path, 'a,"b;c",d\n1,"x;y",\n')[0] == {"a": 1, "b;c": "x;y", "d": None}
+
+
 def test_what_may_be_thousands_stays_text(tmp_path):
     view = read(tmp_path, "a;b;c;d\n1.200;1,200;1,5;0.125\n")
     assert view[0] == {"a": "1.200", "b": "1,200", "c": 1.5, "d": 0.125}
