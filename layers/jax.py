@@ -125,7 +125,7 @@ class _Arrays(Delivery):
 
     def _put(self, name: str, column: Any) -> Any:
         if isinstance(column, list):
-            return map_values(partial(_put_value, name), np.ndarray | np.number | np.bool_, column)
+            return map_values(partial(_put_value, name), np.ndarray | np.generic, column)
         if isinstance(column, dict):
             return {key: self._put(f"{name}.{key}", array) for key, array in column.items()}
         array = _canonical(name, column)
@@ -139,7 +139,8 @@ class _Arrays(Delivery):
 
 def _put_value(name: str, value: Any) -> Any:
     """A ragged column has no first axis to spread, so its arrays go to one device."""
-    return jax.device_put(_canonical(name, np.asarray(value)))
+    is_number = value.dtype.kind in "biufc"
+    return jax.device_put(_canonical(name, np.asarray(value))) if is_number else value
 
 
 def _canonical(name: str, array: NDArray[Any]) -> NDArray[Any]:

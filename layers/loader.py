@@ -7,11 +7,9 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from time import perf_counter
 from typing import Any, Literal
 
-import numpy as np
-
 from batchwell.layers import ranks
 from batchwell.layers.engine.contents import Contents, Forms, Padded
-from batchwell.layers.engine.delivery import Batch, Delivery, map_values
+from batchwell.layers.engine.delivery import Batch, Delivery, copied
 from batchwell.layers.engine.jobs import Made
 from batchwell.layers.engine.line import Line, Setup
 from batchwell.layers.engine.prefetch import Prefetcher
@@ -135,7 +133,7 @@ class Loader:
             cursor = Cursor(cursor.epoch + 1, 0)
         made = self._queue(delivery).get(cursor, peek=True)
         # The queue hands this batch over again, and the caller may change the one it gets here.
-        batch: Batch = map_values(np.ndarray.copy, np.ndarray, made.batch)
+        batch: Batch = copied(made.batch)
         return batch
 
     @property

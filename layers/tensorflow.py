@@ -125,7 +125,7 @@ class _Arrays(Delivery):
                 f"Column {name!r} has a null, which a tensor cannot hold. Filter such rows out, "
                 "fill them in a function, or leave the column out with output= or columns=."
             )
-        if all(isinstance(row, dict) and row.keys() == column[0].keys() for row in column):
+        if all(isinstance(row, dict) and row and row.keys() == column[0].keys() for row in column):
             return {k: self._sent(f"{name}.{k}", [row[k] for row in column]) for k in column[0]}
         return _flatten(name, column, self.inner_shapes.get(name, ()))
 

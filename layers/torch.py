@@ -13,6 +13,7 @@ from batchwell.layers.engine.delivery import (
     Delivery,
     Output,
     Scalings,
+    map_numbers,
     map_values,
     names_in,
     pick,
@@ -72,7 +73,7 @@ class _Tensors(Delivery):
     channels_first = True
 
     def send(self, batch: Batch) -> Batch:
-        tensors: Batch = map_values(torch.from_numpy, np.ndarray, batch)
+        tensors: Batch = map_numbers(torch.from_numpy, batch)
         if self.device.type == "cpu":  # `to` would do nothing but release the GIL.
             return tensors
         return dict(map_values(lambda tensor: tensor.to(self.device), torch.Tensor, tensors))
@@ -87,7 +88,7 @@ class _CudaTensors(_Tensors):
     def send(self, batch: Batch) -> Batch:
         stream = _copy_stream(self.device)
         with torch.cuda.device(self.device), torch.cuda.stream(stream):
-            sent: Batch = map_values(self._start_copy, np.ndarray, batch)
+            sent: Batch = map_numbers(self._start_copy, batch)
         # Waiting here keeps the pinned buffers out of the pool until the copies have read them,
         # and means that the consumer's stream, whichever it is, has nothing to wait for.
         stream.record_event(torch.cuda.Event(blocking=True)).synchronize()  # type: ignore[no-untyped-call]
@@ -165,7 +166,7 @@ class Samples(Dataset[Any]):
             return tuple(map(self._collate, zip(*samples, strict=True), shape))
         if shape not in self._lists:
             return default_collate(list(samples))
-        return map_values(torch.from_numpy, np.ndarray, list(samples))
+        return map_numbers(torch.from_numpy, list(samples))
 
     def _values(self, name: str, rows: Sequence[int]) -> Iterable[Any]:
         values = self.view[name][rows]

@@ -19,6 +19,8 @@ def size_key(name: str) -> str:
 
 
 def names_of(names: Iterable[str]) -> list[str]:
+    if not isinstance(names, Iterable):
+        raise OptionError(f"Expected a list of column names, not {names!r}.")
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
@@ -72,6 +74,7 @@ class Forms:
     ) -> None:
         """`images` includes those that functions make, and with functions any name may appear."""
         self._contents, self._images, kinds = contents, set(images), contents.kinds
+        self._has_functions = has_functions
         ragged = names_of(ragged)
         lengths = dict(padded) if isinstance(padded, Mapping) else dict.fromkeys(names_of(padded))
         for option, names in [("ragged", ragged), ("padded", lengths)]:
@@ -97,7 +100,7 @@ class Forms:
             axes = tuple(axis for axis, side in enumerate(kind.shape) if side is None)
         elif isinstance(kind, Boxes | Points):
             axes = (0,)
-        elif kind is None:  # A function makes it.
+        elif self._has_functions:  # It may be a new key, or text that has become tokens.
             axes = tuple(range(max(len(sides), 1)))
         else:
             raise OptionError(f"padded names {name!r}, which is {kind} and has no length to pad.")

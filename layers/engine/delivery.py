@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
+
 from batchwell.layers.engine.pinned import pinned
 from batchwell.store.cells import Bytes
 from batchwell.store.errors import ColumnError, suggest
@@ -81,6 +83,16 @@ def map_values(function: Callable[[Any], Any], kind: Any, value: Any) -> Any:
     if type(value) is list:
         return [item if type(item) is str else map_values(function, kind, item) for item in value]
     return value
+
+
+def map_numbers(function: Callable[[Any], Any], value: Any) -> Any:
+    """`value` with `function` applied to its arrays of numbers. No framework takes the others."""
+    return map_values(lambda a: function(a) if a.dtype.kind in "biufc" else a, np.ndarray, value)
+
+
+def copied(value: Any) -> Any:
+    """`value` with dicts, lists and contiguous arrays of its own."""
+    return map_values(np.ndarray.copy, np.ndarray, value)
 
 
 def names_in(output: Output) -> list[str]:

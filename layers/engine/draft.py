@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchwell.layers.engine.contents import size_key
-from batchwell.layers.engine.delivery import Batch, map_values
+from batchwell.layers.engine.delivery import Batch, copied
 from batchwell.layers.engine.padding import Padding
 from batchwell.layers.engine.stats import Skipped
 from batchwell.store.cells import Ints
@@ -79,7 +79,8 @@ class Draft:
                     name, column, self._pool.take
                 )
             elif isinstance(column, list) and name not in lists:
-                batch[name] = self._stacked(name, column)
+                stacked = self._stacked(name, column)
+                batch[name] = copied(column) if stacked is column else stacked
             else:
                 batch[name] = column
         if valid is not None:
@@ -93,7 +94,7 @@ class Draft:
             raise DataError(f"No row of a batch could be loaded. {self.skipped[0].message}")
         for turn, slot in enumerate(sorted(self.skipped)):
             for column in (self._rows, *self._columns.values()):
-                column[slot] = map_values(np.copy, np.ndarray, column[good[turn % len(good)]])
+                column[slot] = copied(column[good[turn % len(good)]])
 
     def _stacked(self, name: str, values: list[Any]) -> Any:
         """One array of a function's numbers. Anything else, such as text, stays a list."""

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchwell.layers.engine.contents import Contents, Forms
-from batchwell.layers.engine.delivery import Delivery, map_values
-from batchwell.layers.engine.draft import Draft
+from batchwell.layers.engine.delivery import Delivery, copied
+from batchwell.layers.engine.draft import Draft, Shape
 from batchwell.layers.engine.followers import MaskColumn
 from batchwell.layers.engine.part import Part
 from batchwell.layers.engine.recipe import Recipe
 from batchwell.layers.engine.steps import Move
-from batchwell.layers.transforms.export import as_arrays, export
+from batchwell.layers.transforms.export import HeldImage, as_arrays, export
 from batchwell.layers.transforms.render import Rendering
 from batchwell.store.cells import Blobs, Ints
 from batchwell.store.errors import DataError
@@ -59,7 +59,9 @@ class Layout:
                 part.columns[name] = self._ready(part, name)
         if part.rejected and renderings:  # They were planned for all the samples.
             for name, rendering in renderings.items():
-                part.columns[name] = rendering.to_scratch(part.planes(name), part.scratch, name)
+                part.columns[name] = rendering.to_scratch(
+                    part.planes(name), part.scratch, (self, name)
+                )
             renderings = {}
         if not len(part := part.accepted()):
             return
@@ -81,20 +83,25 @@ class Layout:
             values = follower.values(part) if name in self._uneven else values
         elif isinstance(values, Blobs) or name in self._recipe.normalize:
             values = part.planes(name)
-            if name in self._uneven:
-                channels, normalize = self._recipe.channels[name], self._normalize.get(name)
-                values = as_arrays(values, channels, self._channels_first, normalize)
+            values = self._listed(name, values) if name in self._uneven else values
         elif self._recipe.has_functions:
             if name in self._recipe.channels:
                 values = [self._laid_out(name, image) for image in values]
             if name in self._uneven:  # A function may return a view, or a constant.
-                values = map_values(np.ndarray.copy, np.ndarray, values)
+                values = copied(values)
         for i, value in enumerate(values if name in self.padded else ()):
             try:
                 self.padded[name].check(value)
             except DataError as error:
                 part.reject(name, i, error)
         return values
+
+    def _listed(self, name: str, images: Blobs) -> list[Any]:
+        channels = self._recipe.channels[name]
+        manner = self._channels_first, self._normalize.get(name)
+        if name not in self.padded:
+            return as_arrays(images, channels, *manner)
+        return [HeldImage(planar, *manner) for planar in as_arrays(images, channels, True, None)]
 
     def _write_column(self, part: Part, name: str, draft: Draft) -> None:
         values, slots, follower = part.columns[name], part.slots, self._followers.get(name)
@@ -110,12 +117,10 @@ class Layout:
             draft.put(name, slots, values)
 
     def _images(self, name: str, sizes: Ints, slots: Ints, draft: Draft) -> NDArray[Any]:
-        shapes = np.empty((len(sizes), 3), np.int64)
-        shapes[:] = self._recipe.channels[name]
-        shapes[:, slice(1, 3) if self._channels_first else slice(2)] = sizes
-        return _array(
-            draft, name, slots, shapes, np.float32 if name in self._normalize else np.uint8
-        )
+        channels = (self._recipe.channels[name],)
+        around = (channels, ()) if self._channels_first else ((), channels)
+        dtype = np.float32 if name in self._normalize else np.uint8
+        return _array(draft, name, slots, sizes, dtype, *around)
 
     def _laid_out(self, name: str, image: Any) -> NDArray[Any]:
         """An image that a function returned, in the framework's layout."""
@@ -129,9 +134,17 @@ class Layout:
         return array.transpose(2, 0, 1) if self._channels_first else array
 
 
-def _array(draft: Draft, name: str, slots: Ints, shapes: Ints, dtype: DTypeLike) -> NDArray[Any]:
-    """The batch's array for values of these shapes, which must all be the same."""
-    first_to_differ = int((shapes != shapes[0]).argmax()) // shapes.shape[1]
-    for i in (0, first_to_differ):
-        out = draft.array(name, int(slots[i]), tuple(shapes[i].tolist()), dtype)
+def _array(
+    draft: Draft,
+    name: str,
+    slots: Ints,
+    sizes: Ints,
+    dtype: DTypeLike,
+    before: Shape = (),
+    after: Shape = (),
+) -> NDArray[Any]:
+    """The batch's array for pictures of these sizes, which must all be the same."""
+    first_to_differ = int((sizes != sizes[0]).argmax()) // 2
+    for i in sorted({0, first_to_differ}):
+        out = draft.array(name, int(slots[i]), (*before, *sizes[i].tolist(), *after), dtype)
     return out

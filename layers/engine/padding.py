@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from batchwell.layers.transforms.export import HeldImage
 from batchwell.store.cells import Ints
 from batchwell.store.columns.base import as_numpy, wrong_kind
 from batchwell.store.errors import DataError
@@ -30,9 +31,9 @@ class Padding:
 
     def check(self, value: object) -> None:
         """Refuses a value that has no padded form."""
-        arrays = list(map(as_numpy, value.values() if isinstance(value, Mapping) else [value]))
+        arrays = list(map(_as_array, value.values() if isinstance(value, Mapping) else [value]))
         if not arrays or any(
-            a.dtype.kind not in "biufc" or a.ndim <= self.axes[-1] for a in arrays
+            a.dtype.kind not in "biufc" or len(a.shape) <= self.axes[-1] for a in arrays
         ):
             raise wrong_kind(f"an array of {self.axes[-1] + 1} or more axes to pad", value)
         size, *others = ([array.shape[axis] for axis in self.axes] for array in arrays)
@@ -47,14 +48,14 @@ class Padding:
         if len(keys) > 1:
             raise DataError(f"Column {name!r} cannot be padded: its rows have different keys.")
         if keys == {None}:
-            return self._stack_arrays(name, list(map(np.asarray, values)), take)
+            return self._stack_arrays(name, list(map(_as_array, values)), take)
         stacked = {}
         for key in values[0]:
             padding = replace(self, fill=NO_LABEL) if key == "labels" else self
             stacked[key], sizes = padding.stack(f"{name}.{key}", [v[key] for v in values], take)
         return stacked, sizes
 
-    def _stack_arrays(self, name: str, arrays: list[NDArray[Any]], take: Take) -> tuple[Any, Ints]:
+    def _stack_arrays(self, name: str, arrays: list[Any], take: Take) -> tuple[Any, Ints]:
         rests = {tuple(s for i, s in enumerate(a.shape) if i not in self.axes) for a in arrays}
         if len(rests) > 1:
             raise DataError(
@@ -72,7 +73,14 @@ class Padding:
             return out, sizes[:, 0]
         for slot, array in zip(out, arrays, strict=True):
             inside = tuple(map(slice, array.shape))
-            slot[inside] = array
+            if isinstance(array, HeldImage):
+                array.write(slot)
+            else:
+                slot[inside] = array
             for axis in self.axes:
                 slot[*inside[:axis], array.shape[axis] :] = fill
         return out, sizes if len(self.axes) > 1 else sizes[:, 0]
+
+
+def _as_array(value: object) -> NDArray[Any] | HeldImage:
+    return value if isinstance(value, HeldImage) else as_numpy(value)

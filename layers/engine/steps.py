@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -41,7 +41,7 @@ class Move:
     followers: Mapping[str, Follower] = field(default_factory=dict)
     """Those of the loader's columns that are masks or boxes."""
 
-    @property
+    @cached_property
     def images(self) -> list[str]:
         return [name for name in self.columns if name not in self.followers]
 

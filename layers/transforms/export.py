@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from batchwell.layers.transforms.colour import Normalize
 from batchwell.store.cells import Blobs, Bytes, Ints
 from batchwell.store.errors import OptionError
-from batchwell.store.images.planes import Arrays, arrays_of
+from batchwell.store.images.planes import Arrays, arrays_of, packed
 from batchwell.store.native.jit import helper, kernel
 from batchwell.store.native.simd import get, store
 
@@ -16,8 +16,9 @@ from batchwell.store.native.simd import get, store
 def export(
     images: Blobs, out: NDArray[Any], slots: Ints, channels_first: bool, normalize: Normalize | None
 ) -> None:
-    """Writes image i to `out[slots[i]]`, which has its size. `out` is float32 if normalised."""
-    channels = out.shape[1 if channels_first else 3]
+    """Writes image i to the top left of `out[slots[i]]`. `out` is float32 if normalised."""
+    shape = out.shape[1:] if channels_first else (out.shape[3], *out.shape[1:3])
+    channels = shape[0]
     if channels == 1 and (images.facts["channels"] > 1).any():
         raise OptionError(
             "A function or a fill gave colour to an image after Grayscale. "
@@ -25,7 +26,7 @@ def export(
         )
     scaling = normalize.scaling(channels) if normalize else None
     planar = channels_first or channels == 1
-    _export(arrays_of(images), out.reshape(-1), slots, channels, planar, scaling)
+    _export(arrays_of(images), out.reshape(-1), slots, shape, planar, scaling)
 
 
 def as_arrays(
@@ -41,25 +42,40 @@ def as_arrays(
     return arrays
 
 
+class HeldImage:
+    """An image that waits as 8-bit planes until its batch's size is known, to be written once."""
+
+    def __init__(self, planar: Bytes, channels_first: bool, normalize: Normalize | None) -> None:
+        self._planar, self._manner = planar, (channels_first, normalize)
+        self.shape = planar.shape if channels_first else (*planar.shape[1:], len(planar))
+        self.dtype = np.dtype(np.float32 if normalize else np.uint8)
+
+    def write(self, out: NDArray[Any]) -> None:
+        """Fills the top left of `out`."""
+        starts, facts, _ = packed(np.array([self._planar.shape[1:]]), len(self._planar))
+        image = Blobs(self._planar.reshape(-1), starts, facts)
+        export(image, out[None], np.zeros(1, np.int64), *self._manner)
+
+
 @kernel
 def _export(
-    images: Arrays, out: NDArray[Any], slots: Ints, channels: int, planar: bool, scaling: Any
+    images: Arrays, out: NDArray[Any], slots: Ints, shape: Any, planar: bool, scaling: Any
 ) -> None:
-    data, starts, facts = images
+    (data, starts, facts), (channels, height, width) = images, shape
     for i in range(len(starts)):
         layout = facts[i]
-        pixels, plane = layout.height * layout.width, layout.plane if layout.channels == 3 else 0
+        pixels, plane = height * width, layout.plane if layout.channels == 3 else 0
         # Rows without gaps between them count as one long row.
-        has_gaps = layout.pitch != layout.width
-        lines, length = (layout.height, layout.width) if has_gaps else (1, pixels)
+        has_gaps = layout.pitch != layout.width or layout.width != width
+        lines, length = (layout.height, layout.width) if has_gaps else (1, layout.height * width)
         for y in range(lines):
             at, image = starts[i] + y * layout.pitch, slots[i] * channels * pixels
             if planar:
                 for channel in range(channels):
-                    to = image + channel * pixels + y * length
+                    to = image + channel * pixels + y * width
                     _plane(data, at + channel * plane, out, to, length, scaling, channel)
             else:
-                _interleave(data, at, plane, out, image + 3 * y * length, length, scaling)
+                _interleave(data, at, plane, out, image + 3 * y * width, length, scaling)
 
 
 @helper

@@ -50,7 +50,7 @@ def from_arrays(arrays: Sequence[Bytes]) -> Blobs:
 
 
 def are_decoded(images: Blobs) -> bool:
-    return images.facts.dtype == LAYOUT
+    return "pitch" in (images.facts.dtype.names or ())
 
 
 def sizes_of(images: Blobs) -> Ints:

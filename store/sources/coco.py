@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
 from batchwell.store.cells import Blobs, Ints, Records
-from batchwell.store.columns import Array, Boxes, Label, Text
+from batchwell.store.columns import Array, Boxes, ColumnType, Label, Text
 from batchwell.store.columns.base import Values
 from batchwell.store.columns.strings import file_bytes
 from batchwell.store.errors import DataError, suggest
@@ -18,7 +18,7 @@ from batchwell.store.images import pillow
 from batchwell.store.sources.image_files import ImageFiles
 from batchwell.store.sources.label_file import LabelFile, read_lines
 from batchwell.store.sources.orientation import orientation_of
-from batchwell.store.sources.spelling import class_name
+from batchwell.store.sources.spelling import class_name, integer
 
 Id: TypeAlias = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 Side: TypeAlias = Annotated[int, Field(gt=0, lt=2**32)]
@@ -124,11 +124,13 @@ def _parsed(file: Path) -> _Document:
     raise DataError(f"{file} is not COCO detection JSON. {cause}.")
 
 
-def _image_ids(images: Sequence[_Image]) -> Any:
-    ids = [image.id for image in images]
-    if all(isinstance(id, int) for id in ids):
-        return Array("int64"), ids
-    return Text(), list(map(str, ids))
+def _image_ids(images: Sequence[_Image]) -> tuple[ColumnType[Any], Values]:
+    """Integers, unless that would change one, such as "007"."""
+    ids = [str(image.id) for image in images]
+    numbers = [number for number in map(integer, ids) if number is not None]
+    if list(map(str, numbers)) == ids:
+        return Array("int64"), numbers
+    return Text(), ids
 
 
 def _boxes(document: _Document, fixed: Label | None) -> tuple[Boxes, Blobs]:
@@ -166,7 +168,8 @@ def _places(
     if len(places) < len(ids):
         raise DataError(f"Two {listed} have the id {Counter(map(str, ids)).most_common(1)[0][0]}.")
     found = np.array([places.get(str(getattr(a, key)), -1) for a in annotations], np.int64)
-    for at in (found < 0).nonzero()[0].tolist():
+    if (found < 0).any():
+        at = int(found.argmin())
         raise DataError(
             f"annotations[{at}] (id {annotations[at].id}) has {key} "
             f"{getattr(annotations[at], key)!r}, which is not among the {listed}."
@@ -176,7 +179,7 @@ def _places(
 
 def _class_names(categories: Sequence[_Category]) -> list[str]:
     """Categories that share a name stay apart, as "crane (3)" and "crane (9)"."""
-    names = [class_name(category.name) for category in categories]
+    names = [class_name(category.name.strip()) for category in categories]
     counts = Counter(names)
     pairs = zip(names, categories, strict=True)
     return [f"{name} ({category.id})" if counts[name] > 1 else name for name, category in pairs]

@@ -119,3 +119,18 @@ def test_the_type_survives_json(kind):
 def test_a_bad_option_is_refused(options):
     with pytest.raises(bw.OptionError):
         bw.Boxes(**options)
+
+
+def test_branches_that_learn_different_classes_merge_by_name():
+    ds = dataset(bw.Boxes(), [of("cat")])
+    fix = ds.branch("fix")
+    with fix.write() as w:
+        w.update(0, {"boxes": of("dog", "cat")})
+        w.extend({"boxes": [None, of("ant")]})
+    with ds.write() as w:
+        w.append({"boxes": of("bee")})
+    ds.merge("fix")
+    names = ds.schema["boxes"].names
+    (batch,) = bw.Loader(ds, 9)
+    found = [row and [names[label] for label in row["labels"]] for row in batch["boxes"]]
+    assert sorted(found, key=str) == [None, ["ant"], ["bee"], ["dog", "cat"]]

@@ -19,7 +19,7 @@ def document():
         "info": {},
         "images": [
             {"id": 42, "file_name": "a.jpg", "width": 40, "height": 30},
-            {"id": 7, "file_name": "no boxes.png", "width": 8, "height": 9},
+            {"id": "7", "file_name": "no boxes.png", "width": 8, "height": 9},
             {"id": 9, "file_name": "sub\\c.jpg", "width": 20.0, "height": 50},
         ],
         "annotations": [
@@ -27,7 +27,11 @@ def document():
             {"id": CROWD_ID, "image_id": 42, "category_id": 3, "bbox": [0, 0, 5, 6], "iscrowd": 1},
             {"id": 1, "image_id": "9", "category_id": 3, "bbox": [5, 5, 0, 1], "segmentation": []},
         ],
-        "categories": [{"id": 90, "name": "ant"}, {"id": 3, "name": "car"}, {"id": 4, "name": "x"}],
+        "categories": [
+            {"id": 90, "name": "ant "},
+            {"id": 3, "name": "car"},
+            {"id": 4, "name": "x"},
+        ],
     }
 
 

@@ -1,6 +1,7 @@
 """Every column type reaches every framework: stacked, as a list, or padded."""
 
 import json
+import pickle
 from importlib import import_module
 
 import numpy as np
@@ -114,10 +115,18 @@ def test_a_row_past_a_fixed_length_is_a_bad_row(ds):
     assert (batch["image"][:, 0, 0, 0] - 50).tolist() == batch["_points_size"].tolist() == [3, 4, 3]
 
 
-def test_a_function_s_new_key_can_be_padded(ds):
-    steps = [lambda sample, rng: {"tokens": [7] * int(sample["time"] + 1)}]
-    batch = first(ds, 2, columns=["time"], transforms=steps, padded=["tokens"])
-    np.testing.assert_equal(batch, {"tokens": [[7, 0], [7, 7]], "_tokens_size": [1, 2]})
+@pytest.mark.parametrize("key", ["text", "tokens"])
+def test_what_a_function_makes_can_be_padded(ds, key):
+    steps = [lambda sample, rng: {key: [7] * int(sample["time"] + 1)}]
+    batch = first(ds, 2, columns=["time", "text"], transforms=steps, padded=[key])
+    np.testing.assert_equal(batch, {key: [[7, 0], [7, 7]], f"_{key}_size": [1, 2]})
+
+
+def test_a_batch_without_boxes_pads_to_none_and_its_loader_pickles(ds):
+    loader = bw.Loader(ds[::3], 2, transforms=[T.Grayscale()], padded=PADDED)
+    (batch,) = pickle.loads(pickle.dumps(loader))
+    assert batch["boxes"]["boxes"].shape == (2, 0, 4)
+    np.testing.assert_array_equal(batch["image"][1, ..., 0], [[53] * 6 + [0] * 3] * 7)
 
 
 @pytest.mark.parametrize("preload", [False, "1MB"])
@@ -136,6 +145,7 @@ def test_original_sizes_come_on_request(ds, preload):
         ({"padded": {"image": 5}}, "takes 2 lengths"),
         ({"padded": {"points": 0}}, "whole number"),
         ({"padded": ["image"], "ragged": ["image"]}, "both"),
+        ({"padded": True}, "list of column names"),
         ({"mask_fill": 256}, "mask_fill.*0 to 255"),
         ({"columns": ["_image_original_size"]}, "needs 'image' too"),
     ],
@@ -145,7 +155,7 @@ def test_a_wrong_option_is_refused_at_once(ds, options, message):
         bw.Loader(ds, 2, **options)
 
 
-@pytest.mark.parametrize("make", [InMemory])
+@pytest.mark.parametrize("make", [InMemory, stored])
 @pytest.mark.parametrize("preload", [False, "1MB"])
 @pytest.mark.parametrize("functions", [[], [lambda sample, rng: sample]], ids=["plain", "function"])
 def test_a_null_is_none_in_a_list(ds, make, preload, functions):
@@ -162,7 +172,7 @@ def test_a_null_is_none_in_a_list(ds, make, preload, functions):
     assert loader.stats().preloaded_rows == 6 * bool(preload)
 
 
-@pytest.mark.parametrize("make", [InMemory])
+@pytest.mark.parametrize("make", [InMemory, stored])
 @pytest.mark.parametrize("name", ["image", "mask", "vector", "time", "points"])
 def test_a_null_in_an_array_is_a_bad_row(make, name):
     data, options = make(**{name: [1]}), {"padded": PADDED}
@@ -215,6 +225,15 @@ def test_output_can_name_one_field(ds, framework, padded):
     assert plain(next(iter(adapter(framework)(loader, output="boxes.labels")))) == labels
     with pytest.raises(bw.ColumnError, match="Did you mean 'labels'"):
         next(iter(adapter(framework)(loader, output="boxes.label")))
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_function_s_dict_may_hold_views_and_text(ds, framework):
+    target = {"backward": np.arange(3)[::-1], "names": np.array(["a"])}
+    loader = bw.Loader(ds, 2, columns=["time"], transforms=[lambda s, rng: {"target": target}])
+    row = next(iter(adapter(framework)(loader)))["target"][1]
+    assert type(row["backward"]).__module__.startswith(framework)
+    assert plain(row) == {"backward": [2, 1, 0], "names": ["a"]}
 
 
 def test_tensorflow_knows_fixed_lengths_and_refuses_nulls(ds):
