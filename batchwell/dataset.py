@@ -1,16 +1,16 @@
 """A dataset: a pointer to one version, which moves when it is written to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from batchwell.store.columns import Schema
+from batchwell.store.columns import ColumnType, Schema
 from batchwell.store.errors import whole
 from batchwell.store.format.log import MAIN, State, last_entry
 from batchwell.store.format.root import Root
-from batchwell.store.history import gc, names, operations, views
+from batchwell.store.history import derived, gc, names, operations, views
 from batchwell.store.history.diff import Diff, diff
 from batchwell.store.history.head import Head
 from batchwell.store.history.merge import Side
@@ -63,6 +63,33 @@ class Dataset(View):
             yield writer
         self._move(commit.head)
 
+    def derive(
+        self,
+        name: str,
+        function: Callable[[dict[str, Any]], Iterable[Any]],
+        *,
+        inputs: Sequence[str],
+        type: ColumnType[Any] | None = None,
+        version: str | int = "",
+        transforms: Iterable[Any] = (),
+        batch_size: int = 64,
+        commit_every_s: float = 60,
+        progress: bool = True,
+    ) -> int:
+        """Fills a column with `function(batch of inputs)`, and returns how many rows it did.
+
+        Those are the rows that are new or whose inputs changed; or all, for another `version` of
+        the function. It commits in steps, so an interrupted run keeps its work.
+        """
+        from batchwell.deriving import Derivation
+
+        how = str(version), list(transforms), whole("batch_size", batch_size), commit_every_s
+        return Derivation(self, name, function, inputs, type, *how).run(progress=progress)
+
+    def status(self) -> dict[str, derived.Status]:
+        """How far each derived column is out of date."""
+        return derived.status(self.source.root)
+
     def restore(self, version: Other, *, message: str | None = None) -> None:
         """Makes a new version that holds just what that one does. It copies no data."""
         old = self._other(version)
@@ -86,6 +113,7 @@ class Dataset(View):
         """Makes a version of the same rows, with small chunks and edits folded together.
 
         With `everything` it shares no file with older versions, so that `gc` can erase them whole.
+        That drops search indexes too.
         """
         self._move(operations.compact(self.head, everything=everything))
 

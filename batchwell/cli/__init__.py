@@ -37,7 +37,7 @@ app = typer.Typer(
 _VERBS: list[Callable[..., None]] = [
     *(ingest.ingest, info.info, export.export, bench.bench, check.check),
     *(query.filter, query.split, query.concat, edit.update, edit.delete),
-    *(history.log, history.diff, history.merge, history.restore),
+    *(history.log, history.diff, history.status, history.merge, history.restore),
     *(names.branch, names.tag, names.views, upkeep.verify, upkeep.compact, upkeep.gc),
 ]
 for verb in _VERBS:

@@ -1,8 +1,9 @@
-"""The verbs that read and join versions: `log`, `diff`, `merge` and `restore`."""
+"""The verbs that read and join versions: `log`, `diff`, `status`, `merge` and `restore`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import batchwell as bw
 from batchwell.cli import options, output
@@ -60,6 +61,27 @@ def diff(
 
 def _rows(ids: "Ints") -> str:
     return f"{output.count(len(ids), 'row')}: _id {output.few(ids)}"
+
+
+def status(
+    path: options.DatasetPath,
+    version: options.Version = None,
+    asof: options.AsOf = None,
+    json: options.Json = False,
+) -> None:
+    """Show which derived columns are out of date. If any is, the status is 3."""
+    found = options.opened(path, version, asof).status()
+    rows: list[Sequence[str]] = [("column", "inputs", "version", "state")]
+    for name, (inputs, stated, stale, waits_for) in found.items():
+        state = f"{output.count(stale, 'row')} out of date" if stale else "up to date"
+        state += f"; derive {', '.join(waits_for)} first" if waits_for else ""
+        rows.append((name, ", ".join(one or "(dropped)" for one in inputs), stated, state))
+    if json:
+        output.as_json({name: one._asdict() for name, one in found.items()})
+    else:
+        output.table(rows if found else [["No column is derived."]])
+    if any(one.stale for one in found.values()):
+        raise Exit(output.FOUND_PROBLEMS)
 
 
 def merge(

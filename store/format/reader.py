@@ -30,8 +30,8 @@ from batchwell.store.threads import usable_cores
 
 T = TypeVar("T")
 
-CELLS_WORTH_A_BLOCK = 256
-"""Locating this many cells one by one takes about as long as reading a block."""
+MANY_CELLS, SMALL_VALUE_BYTES = 256, 64
+"""From this many neighbours, reading their whole stretch beats locating each."""
 POOLED_BYTES = range(1 << 18, 16 << 20)
 _pool = BufferPool(usable_cores(), aligned)
 
@@ -59,18 +59,18 @@ class ColumnReader:
 
     def read(self, cells: Ints) -> Cells:
         """Those cells, which must exist. Blobs may share memory, so do not change them."""
-        if self._kept is None:
-            is_stretch = len(cells) > CELLS_WORTH_A_BLOCK and bool(
-                (cells[1:] - cells[:-1] == 1).all()
-            )
-            if not is_stretch:
-                self._blocks_before_keeping -= len(cells) // CELLS_WORTH_A_BLOCK
-            if self._keep and self._blocks_before_keeping < 0:
-                self._keep = False  # Other threads read on as before while this one loads.
-                self._load_all()
-            if self._kept is None:
-                return self._read_stretch(cells[0], cells[-1]) if is_stretch else self._read(cells)
-        return self._kept.take(cells, axis=0)
+        if self._keep and self._blocks_before_keeping < 0:
+            self._keep = False  # Other threads read on as before while this one loads.
+            self._load_all()
+        if self._kept is not None:
+            return self._kept.take(cells, axis=0)
+        if len(cells) < MANY_CELLS:
+            return self._read(cells)
+        if (cells[1:] - cells[:-1] == 1).all():
+            return self._read_stretch(cells[0], cells[-1])
+        if self._column.varies or self._column.record.itemsize > SMALL_VALUE_BYTES:
+            return self._read(cells)
+        return self._read_edited(cells)
 
     def map(self, cells: Ints, convert: Convert[T]) -> list[T]:
         """Converts each cell as soon as it is read, while its bytes are in the CPU's cache."""
@@ -114,6 +114,18 @@ class ColumnReader:
         record = self._column.record
         values = np.frombuffer(data, record, block_starts[-1] // record.itemsize)
         return values.take(starts // record.itemsize + located.starts, axis=0)
+
+    def _read_edited(self, cells: Ints) -> Cells:
+        """After edits, a scan meets a stretch with gaps, and some cells that lie far off."""
+        first = cells.min()
+        far = cells >= first + 2 * len(cells)
+        if 2 * np.count_nonzero(far) > len(cells):
+            return self._read(cells)
+        stretch: Any = self._read_stretch(first, cells[~far].max())
+        values: Records = stretch.take(cells - first, axis=0, mode="clip")
+        if far.any():
+            values[far] = self.read(cells[far])
+        return values
 
     def _read_stretch(self, first: int, last: int) -> Cells:
         blocks, start, facts = self.locator.locate_stretch(first, last)

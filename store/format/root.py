@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from batchwell.store.cells import Ints, starts_of
+from batchwell.store.cells import Ints
 from batchwell.store.columns import Schema
 from batchwell.store.format.idmap import IdMap
 from batchwell.store.format.manifest import read_page
 from batchwell.store.format.packs import PackWriter, Span
-from batchwell.store.format.steps import Steps
-from batchwell.store.format.stored_column import StoredColumn
+from batchwell.store.format.steps import END, Steps, where
+from batchwell.store.format.stored_column import NOWHERE, StoredColumn, in_order
 from batchwell.store.storage import Storage
 
 
@@ -43,9 +43,11 @@ class Root:
 
     def rows_of(self, ids: Ints) -> Ints:
         """The position of each id, or -1 if it is absent."""
-        firsts, ends, _ = self.ids.ranges()
-        shifts = Steps.of_ranges(firsts, ends, starts_of(ends - firsts)[:-1] - firsts, 0)
-        return np.where(self.ids.at(ids), shifts.moved(ids), -1)
+        return np.maximum(self._to_rows.moved(ids.clip(-1, END)), -1)
+
+    @cached_property
+    def _to_rows(self) -> Steps:
+        return where(self.ids, in_order(self.ids), NOWHERE)
 
     def name_of(self, key: str) -> str | None:
         return self._names.get(key)

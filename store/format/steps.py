@@ -94,11 +94,11 @@ class Steps(NDArrayOperatorsMixin):
         return bool(self.values.any())
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **_: Any) -> "Steps":
-        return _combined(ufunc, *operands)
+        return combined(ufunc, *operands)
 
 
 def where(condition: Steps, chosen: Steps | int, other: Steps | int) -> Steps:
-    return _combined(np.where, condition, chosen, other)
+    return combined(np.where, condition, chosen, other)
 
 
 def spelt_out(firsts: Ints, counts: Ints) -> Ints:
@@ -107,7 +107,8 @@ def spelt_out(firsts: Ints, counts: Ints) -> Ints:
     return np.asarray(np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(counts))
 
 
-def _combined(function: Callable[..., Any], *operands: Steps | int) -> Steps:
+def combined(function: Callable[..., Any], *operands: Steps | int) -> Steps:
+    """`function` of the operands' values, which it takes as arrays."""
     edges = np.concatenate([[-END], *(one.edges for one in operands if isinstance(one, Steps))])
     edges.sort(kind="stable")  # It merges sorted runs in linear time.
     values = (one.at(edges) if isinstance(one, Steps) else one for one in operands)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from batchwell.store.format.chunks import CHUNK_CELLS
+from batchwell.store.format.definition import Definition
 from batchwell.store.format.manifest import Ref, Run
 from batchwell.store.format.packs import PackWriter
 from batchwell.store.format.root import Root
@@ -21,7 +22,7 @@ def compacted(root: Root, packs: PackWriter, *, everything: bool) -> dict[str, S
         held = root.ids & (column.places.steps != NOWHERE)
         before = column.run.chunks(column.storage)
         after = list(_chunks(column, before, held, packs, everything))
-        if after != before or (everything and any(column.spans())):
+        if after != before or everything:
             places = column.places.holding(where(held, in_order(held), NOWHERE))
             columns[column.key] = replace(column, run=Run((), after), places=places)
     return columns
@@ -54,7 +55,7 @@ def _chunks(
 
 
 def with_compacted(
-    base: Root, columns: dict[str, StoredColumn], tip: Root, packs: PackWriter
+    base: Root, columns: dict[str, StoredColumn], tip: Root, packs: PackWriter, *, everything: bool
 ) -> Root:
     """`tip` with the `columns` compacted from `base`, and all that it has changed since."""
     result = {}
@@ -64,5 +65,9 @@ def with_compacted(
             changed = (tip.ids & ~base.ids) | rewritten(tidy, column, tip.ids)
             tidy = replace(column, run=tidy.run, places=tidy.places).taking(column, changed, packs)
             column = replace(tidy, stamps=column.stamps.folded(), basis=column.basis.folded())
+        if everything:  # An index holds the vectors of deleted rows too.
+            column = replace(
+                column, definition=Definition.of(column.storage, column.type), index=None
+            )
         result[name] = column
     return Root(result, tip.present.folded(), tip.rows)

@@ -1,5 +1,7 @@
 """Getting one entry into the log, whatever other writers and `gc` do meanwhile."""
 
+import random
+import time
 from collections.abc import Callable, Iterable
 from typing import Self
 
@@ -15,6 +17,9 @@ from batchwell.store.format.log import Entry
 from batchwell.store.format.packs import PACK_NAME, PackWriter, Span
 from batchwell.store.history.refs import check_kept
 from batchwell.store.storage import Storage
+
+MAX_CROWD, MAX_PAUSE_S = 16, 1.0
+_chance = random.SystemRandom()  # Not the user's seeded generator, and not shared with a fork.
 
 
 class Landing:
@@ -47,12 +52,13 @@ class Landing:
         the versions that it `needs`, and of the branches as they stand.
         """
         last = log.last_entry(self.storage, checked := self._still_there())
+        crowd = 1
         # Each lost race is another writer's commit, so retrying without limit makes progress.
         while True:
             for version in needs:
                 check_kept(self.storage, last, version)
             self._check_sweeps(checked, last)
-            checked = last
+            checked, began = last, time.monotonic()
             try:
                 entry = make(last)
             except (StorageError, CorruptDataError, NotFoundError):
@@ -69,6 +75,9 @@ class Landing:
             self.packs.flush()
             if self._publish(entry):
                 return entry
+            # Without a pause, all who lost would collide again, and most tries be wasted.
+            crowd = min(2 * crowd, MAX_CROWD)
+            time.sleep(min(_chance.random() * crowd * (time.monotonic() - began), MAX_PAUSE_S))
             last = log.last_entry(self.storage, log.require_entry(self.storage, entry.version))
 
     def _publish(self, entry: Entry) -> bool:

@@ -113,12 +113,10 @@ class Merge:
         for is_ours, deleted in (True, ours & ~ids), (False, theirs & ~ids):
             for pair in pairs if deleted else ():
                 column = pair.ours if is_ours else pair.theirs
-                # Filling a new column is no reason to keep a row.
-                if (
-                    column
-                    and not self._is_new(column)
-                    and (edited := self._edited(column, deleted))
-                ):
+                # Filling a new or a derived column is no reason to keep a row.
+                if column is None or column.recipe or self._is_new(column):
+                    continue
+                if edited := self._edited(column, deleted):
                     sides = (column, None) if is_ours else (None, column)
                     self.conflicts.add_cells(pair.name, edited, *sides)
                     ids = ids | edited if is_ours == self._prefers_ours else ids

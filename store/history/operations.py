@@ -96,6 +96,6 @@ def compact(head: Head, *, everything: bool) -> Head:
         landing.packs.flush()
 
         def change(tip: Snapshot, _: int) -> Root:
-            return with_compacted(base, columns, tip.root, landing.packs)
+            return with_compacted(base, columns, tip.root, landing.packs, everything=everything)
 
         return head.commit(landing, message, change, needs=[head.version])

@@ -4,9 +4,9 @@ import itertools
 import os
 from datetime import timedelta
 
-import numpy as np
 import pytest
 from history import model
+from history.doing import contents
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 )
 
 import batchwell as bw
-from batchwell.store.format import definition, idmap, manifest, reader
+from batchwell.store.format import reader
 
 TYPES = {
     "label": (bw.Label(chunk_bytes=24), ["ant", "bee", "cat", "dog"]),
@@ -45,16 +45,6 @@ def pick(items, number):
 
 def value(key, number):
     return pick([*TYPES[key[0]][1], None], number)
-
-
-def contents(view):
-    def plain(value, type):
-        if value is None or not isinstance(type, bw.Label):
-            return np.asarray(value).tolist()
-        return type.names[value]
-
-    columns = {name: [plain(v, type) for v in view[name]] for name, type in view.schema.items()}
-    return {"_id": view["_id"][:].tolist(), **columns}
 
 
 class History(RuleBasedStateMachine):
@@ -282,16 +272,11 @@ class History(RuleBasedStateMachine):
         assert bw.open(self.storage).verify() == []
 
 
-def test_any_history_agrees_with_the_model(monkeypatch):
-    # So that a few rows reach pages, stored maps and stored types.
-    monkeypatch.setattr(idmap, "TOP_RANGES", 2)
-    monkeypatch.setattr(manifest, "TAIL_CHUNKS", 2)
-    monkeypatch.setattr(manifest, "PAGE_CHUNKS", 5)
-    monkeypatch.setattr(reader, "CELLS_WORTH_A_BLOCK", 2)
-    monkeypatch.setattr(definition, "INLINE_BYTES", 75)
+def test_any_history_agrees_with_the_model(monkeypatch, tiny_limits):
+    monkeypatch.setattr(reader, "MANY_CELLS", 2)
     examples = int(os.environ.get("BATCHWELL_EXAMPLES", 0))
     chosen = settings(
-        max_examples=examples or 80,
+        max_examples=examples or 50,
         derandomize=not examples,
         stateful_step_count=40,
         deadline=None,

@@ -207,7 +207,8 @@ def test_a_refused_row_adds_no_class():
 
 def test_changing_the_list_of_names_renumbers_nothing_stored(stored):
     ds = stored(bw.Label(), ["cat", "dog"])
-    ds.schema["x"].names.insert(0, "background")
+    with pytest.raises(bw.ReadOnlyError, match="copy"):
+        ds.schema["x"].names.insert(0, "background")
     with ds.write() as w:
         w.append({"x": "cat"})
     assert (ds["x"][:].tolist(), ds.schema["x"].names) == ([0, 1, 0], ["cat", "dog"])

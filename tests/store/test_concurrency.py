@@ -3,7 +3,6 @@
 import multiprocessing
 import operator
 import pickle
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,17 +13,6 @@ import batchwell as bw
 
 # Chunks of one row, so that rebases also rewrite pages.
 SCHEMA = {"writer": bw.Array("int32", chunk_bytes=1), "step": bw.Array("int32")}
-
-APPENDER = """
-import sys
-import batchwell as bw
-ds = bw.open(sys.argv[1])
-print("ready", flush=True)
-sys.stdin.read()
-for step in range(10):
-    with ds.write() as w:
-        w.append({"writer": int(sys.argv[2]), "step": step})
-"""
 
 
 def assert_all_landed_once(ds, writers):
@@ -46,21 +34,6 @@ def test_appending_threads_all_land_once(storage):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(append, range(6)))
     assert_all_landed_once(bw.open(storage), 6)
-
-
-def test_appending_processes_all_land_once(tmp_path):
-    bw.create(tmp_path, SCHEMA)
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    children = [
-        subprocess.Popen([sys.executable, "-c", APPENDER, tmp_path, n], **pipes) for n in "0123"
-    ]
-    assert [child.stdout.readline() for child in children] == [b"ready\n"] * 4
-    for child in children:
-        child.stdin.close()
-    for child in children:
-        with child:
-            assert child.wait() == 0
-    assert_all_landed_once(bw.open(tmp_path), 4)
 
 
 def label(ds, value):

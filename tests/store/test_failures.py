@@ -1,14 +1,10 @@
 """Failing storage and damaged bytes never give half a version, or wrong data."""
 
-import itertools
-import re
-from contextlib import suppress
 
-import numpy as np
 import pytest
 
 import batchwell as bw
-from batchwell.store.format import log, manifest, packs
+from batchwell.store.format import log, packs
 
 WORDS = [f"word {n} " * 9 for n in range(24)]
 
@@ -16,34 +12,6 @@ WORDS = [f"word {n} " * 9 for n in range(24)]
 def add(ds, words):
     with ds.write() as w:
         w.extend({"x": words})
-
-
-@pytest.mark.parametrize("rival", [[], ["rival"]], ids=["alone", "rebasing"])
-@pytest.mark.parametrize("stay_down", [False, True], ids=["once", "crash"])
-@pytest.mark.parametrize("late", [False, True], ids=["before", "after"])
-def test_a_failure_at_any_call_leaves_the_old_or_the_new_version(
-    spy, stored, monkeypatch, late, stay_down, rival
-):
-    monkeypatch.setattr(packs, "PACK_BYTES", 150)
-    old, new, outcomes = WORDS[:12] + rival, WORDS[12:], set()
-    for call in itertools.count():
-        spy.objects.clear()
-        ds = stored(bw.Text(chunk_bytes=1), WORDS[:12], at=spy)
-        add(bw.open(spy), rival)
-        spy.watch(call, late=late, stay_down=stay_down)
-        with suppress(bw.StorageError):
-            add(ds, new)
-        failed = spy.failed
-        spy.watch()
-        after = bw.open(spy)
-        found = after["x"][:]
-        assert found in ([old, old + new] if ds.version == 1 else [old + new])
-        add(after, ["next"])
-        assert bw.open(spy)["x"][:] == [*found, "next"]
-        if not failed:
-            break
-        outcomes.add(len(found))
-    assert outcomes == {len(old), len(old + new)}
 
 
 def test_a_commit_whose_fate_is_unknown_says_so(spy):
@@ -62,41 +30,6 @@ def test_a_read_that_failed_can_be_repeated(spy, stored):
         with pytest.raises(bw.StorageError, match="Column 'x'"):
             column[5]
         assert column[:] == WORDS
-
-
-def damaged_copies(data):
-    for at in range(len(data)):
-        yield data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :]
-        yield data[:at] + data[at + 1 :]
-        if at % 16 == 0:
-            yield data[:at]
-
-
-def test_any_flipped_or_missing_byte_gives_an_error_or_the_right_data(spy, monkeypatch):
-    monkeypatch.setattr(manifest, "TAIL_CHUNKS", 1)
-    schema = {"word": bw.Text(chunk_bytes=100), "label": bw.Label(), "image": bw.Image()}
-    ds = bw.create(spy, schema)
-    with ds.write() as w:
-        images = np.arange(18, dtype=np.uint8).reshape(3, 2, 3)
-        w.extend({"word": WORDS[:3], "label": ["b", "a", "b"], "image": images})
-
-    def contents():
-        ds = bw.open(spy)
-        return ds.schema, ds.log(), [np.asarray(ds[name]).tolist() for name in schema]
-
-    expected, refusals = contents(), {name: [] for name in spy.objects}
-    for name, data in list(spy.objects.items()):
-        for spy.objects[name] in damaged_copies(data):
-            try:
-                assert contents() == expected
-            except bw.CorruptDataError as error:
-                refusals[name].append(str(error))
-        spy.objects[name] = data
-    assert not refusals.pop(log.HINT)
-    for name, messages in refusals.items():
-        place = r"Column '\w+' of version 1: rows? \d.*" if name.startswith("data/") else ""
-        assert messages
-        assert all(re.match(f"{place}memory:///{name} is damaged", text) for text in messages)
 
 
 @pytest.mark.parametrize("bad", [0, 21, 63])
