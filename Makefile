@@ -14,6 +14,7 @@ install: .venv/installed
 
 test: lint
 	scripts/install-caffe
+	scripts/install-minio
 	$(BIN)/pytest -n 2
 
 # DATA=folder trains on your own class folders instead of generated ones.
@@ -31,6 +32,7 @@ test-gpu:
 bench:
 	test -d $(PEERS) || benchmarks/install $(PEERS)
 	scripts/install-caffe
+	scripts/install-minio
 	for name in photos storing frameworks caffe; do $(PEERS)/bin/python benchmarks/$$name.py "$(PHOTOS)" || exit; done
 
 # mypy cannot follow the package-dir mapping, so it reads a tree of links.

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from batchwell.store.columns import Timestamp as Timestamp
     from batchwell.store.columns import Video as Video
     from batchwell.store.errors import *  # noqa: F403
+    from batchwell.store.storage import remote as remote
     from batchwell.store.view import View as View
     from batchwell.store.view import concat as concat
 
@@ -36,6 +37,7 @@ _NAMES = {
     "store.errors": "ColumnError ConflictError CorruptDataError DataError Error ExistsError "
     "MissingExtraError NotFoundError OptionError ReadOnlyError RowError StorageError "
     "TransformError",
+    "store.storage": "remote",
     "store.view": "View concat",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}

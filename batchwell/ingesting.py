@@ -13,7 +13,8 @@ import numpy as np
 
 from batchwell.dataset import Dataset
 from batchwell.store.cells import Ints
-from batchwell.store.columns import ColumnType, Image, Label, Schema
+from batchwell.store.columns import Boxes, ColumnType, Image, Label, Schema
+from batchwell.store.columns.base import FileType
 from batchwell.store.errors import DataError, ExistsError, NotFoundError, OptionError, one_of
 from batchwell.store.format.log import MAIN
 from batchwell.store.history.head import Head
@@ -29,6 +30,7 @@ from batchwell.store.writing.encoding import Encoded, encode
 from batchwell.store.writing.writer import Writer
 
 DEFAULT_QUALITY = 90
+STEP_BYTES = 16 << 20
 
 
 class Skipped(NamedTuple):
@@ -48,28 +50,30 @@ class Ingested(Dataset):
 
 
 def source(
-    path: AnyPath,
+    path: object,
     *,
     labels: AnyPath | None = None,
     classes: Sequence[str] | None = None,
     columns: Sequence[str] | None = None,
+    schema: Schema | None = None,
 ) -> View:
-    """Reads images, a Caffe LMDB or LevelDB, or HDF5 in place, with the columns `ingest` gives.
+    """Reads a folder, a file, a URL or a table in place, with the columns that `ingest` gives.
 
-    A folder's subfolders name the classes, unless `labels` is a CSV or a Caffe list file. `classes`
-    fixes their numbering. `columns` picks among the datasets of HDF5 files. The rows are listed
-    now, and a value is opened when it is read.
+    A folder's subfolders name the classes, unless `labels` is a CSV, a Caffe list or COCO's JSON.
+    `classes` fixes their numbering. `columns` picks among those of a table or an HDF5 file, and
+    `schema` sets the types of a table's. A value is opened only when it is read.
     """
-    return View(open_source(path, labels=labels, classes=classes, columns=columns))
+    return View(open_source(path, labels=labels, classes=classes, columns=columns, schema=schema))
 
 
 def ingest(
-    source: AnyPath | View | Source,
+    source: object,
     dest: Location,
     *,
     labels: AnyPath | None = None,
     classes: Sequence[str] | None = None,
     columns: Sequence[str] | None = None,
+    schema: Schema | None = None,
     skip_bad: bool = False,
     max_side: int | None = None,
     quality: int | None = None,
@@ -83,22 +87,27 @@ def ingest(
     Images are checked and kept byte for byte, unless `max_side` or `quality` asks for a lossy JPEG
     copy. A bad image is a `DataError`, or with `skip_bad` an item of the result's `skipped`. Onto
     an existing dataset, "append" and "replace" each make a new version on `branch`. `labels`,
-    `classes` and `columns` are as in `source`. The progress bar shows only on a terminal.
+    `classes`, `columns` and `schema` are as in `source`.
     """
     one_of("if_exists", if_exists, ["error", "append", "replace"])
     storage = storage_at(dest)
     head = _existing(storage, branch, if_exists)
     rows = source.source if isinstance(source, View) else source
+    how: dict[str, Any] = {
+        "labels": labels,
+        "classes": classes,
+        "columns": columns,
+        "schema": schema,
+    }
     if isinstance(rows, Source):
-        rows = as_it_is(rows, labels=labels, classes=classes, columns=columns)
+        rows = as_it_is(rows, **how)
     else:
-        output = Path(storage.location)
-        rows = open_source(rows, labels=labels, classes=classes, columns=columns, output=output)
+        rows = open_source(rows, **how, output=Path(storage.location))
     schema = rows.schema
     if lossy := max_side is not None or quality is not None:
         schema = _lossy(schema, max_side, DEFAULT_QUALITY if quality is None else quality)
     if head and if_exists == "append":
-        asked = (Image,) * lossy + (Label,) * (classes is not None)
+        asked = (Image,) * lossy + (Label, Boxes) * (classes is not None)
         schema = _appended(head.snapshot, schema, asked)
     commit = Commit()
     writing = commit.onto(head, message) if head else commit.starting(storage, schema, message)
@@ -175,7 +184,8 @@ def _copy(
     source: Source, schema: Schema, writer: Writer, skip_bad: bool, advance: Advance
 ) -> list[Skipped]:
     skipped = []
-    size = min(column.rows_per_step for column in schema.values())
+    size = STEP_BYTES // (sum(map(source.row_bytes, schema)) + 1) + 1
+    size = min(size, *(column.rows_per_step for column in schema.values()))
     runs = (np.arange(at, min(at + size, len(source))) for at in range(0, len(source), size))
     with closing(map_in_order(partial(_step, source, schema, skip_bad), runs)) as steps:
         for step in steps:
@@ -203,8 +213,10 @@ def _encode_all(source: Source, schema: Schema, rows: Ints) -> dict[str, Encoded
 
 
 def _encode(source: Source, name: str, column: ColumnType[Any], rows: Ints) -> Encoded:
-    if isinstance(column, Image) and column.recode and column == source.schema[name]:
-        nulls = source.nulls(name, rows)  # These are lossy copies already: another would lose more.
+    # Files go through their checks, unless they are lossy copies: another would lose more.
+    as_stored = getattr(column, "recode", not isinstance(column, FileType))
+    if as_stored and column == source.schema[name]:
+        nulls = source.nulls(name, rows)
         held = rows if nulls is None else rows[~nulls]
         return Encoded(source.cells(name, held) if len(held) else column.no_cells(), nulls)
     return encode(column, source.read(name, rows))

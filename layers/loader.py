@@ -156,7 +156,8 @@ class Loader:
         cursor = self._progress.reached
         if steps is not None:
             cursor = self.setup.schedule.after(self._progress.origin, whole("steps", steps, 0))
-        return self._identity() | cursor._asdict()
+        datasets = [{"location": at, "version": n} for at, n in self.setup.source.versions()]
+        return self._identity() | cursor._asdict() | {"datasets": datasets}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, with any batch size and number of ranks."""

@@ -119,6 +119,9 @@ class Concatenation(Source):
             ids[which] = found + (self._datasets[place] << ID_BITS)
         return ids
 
+    def versions(self) -> list[tuple[str, int]]:
+        return [version for part in self.parts for version in part.versions()]
+
     def row_bytes(self, column: str) -> int:
         return sum(len(part) * part.row_bytes(column) for part in self.parts) // max(len(self), 1)
 

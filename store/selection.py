@@ -67,6 +67,9 @@ class Selection(Source):
         at = known.searchsorted(ids).clip(max=len(self) - 1)
         return np.where(known[at] == ids, rows[at], -1)
 
+    def versions(self) -> list[tuple[str, int]]:
+        return self.base.versions()
+
     def row_bytes(self, column: str) -> int:
         return self.base.row_bytes(column)
 

@@ -123,6 +123,9 @@ class Snapshot(Source):
     def rows_of_ids(self, ids: Ints) -> Ints:
         return self._explaining("_id", self.root.rows_of, ids)
 
+    def versions(self) -> list[tuple[str, int]]:
+        return [(self.storage.location, self.entry.version)]
+
     def rows_holding(self, column: str, first: int, end: int) -> Ints:
         """The rows whose values are the column's cells from `first` up to `end`."""
         return _rows_holding(self._opened(column).to_cells, len(self), first, end).members()

@@ -93,6 +93,10 @@ class Source(ABC):
         at = known.searchsorted(ids)
         return np.where(np.append(known, -1)[at] == ids, np.append(rows, -1)[at], -1)
 
+    def versions(self) -> list[tuple[str, int]]:
+        """The location and number of each stored version that the rows come from."""
+        return []
+
     def row_bytes(self, column: str) -> int:
         """About how large one value is, so that a loader can size its reads."""
         kind = self.schema[column]

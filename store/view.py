@@ -99,8 +99,19 @@ class View:
 
         return to_table(self.source, columns)
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Lets DuckDB and Polars read the rows a few at a time."""
+        from batchwell.store.tables.arrow import to_reader
+
+        return to_reader(self.source).__arrow_c_stream__(requested_schema)
+
     def export(
-        self, dest: str | os.PathLike[str], *, format: str, progress: bool = True, **options: Any
+        self,
+        dest: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        progress: bool = True,
+        **options: Any,
     ) -> "Exported":
         """Writes the rows to the new file or folder `dest`: all of them, or nothing.
 

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-import batchwell as bw
 from batchwell.cli import options, output
 
 
@@ -15,15 +14,20 @@ def export(
     format: Annotated[
         str | None,
         Option(
-            metavar="folder|parquet|csv|lmdb",
+            metavar="folder|parquet|csv|webdataset|lmdb",
             help="folder gives back the original files, and lmdb is what Caffe reads. "
             "DEST's suffix is the default.",
         ),
     ] = None,
     version: options.Version = None,
+    asof: options.AsOf = None,
+    view: options.SavedView = None,
     where: options.Where = None,
     columns: Annotated[
         str | None, Option(metavar="A,B", help="Only these columns. _id gives the rows' ids.")
+    ] = None,
+    shard_size: Annotated[
+        str | None, Option(metavar="SIZE", help="webdataset: about how large a shard is.")
     ] = None,
     resize: Annotated[
         str | None, Option(metavar="HEIGHTxWIDTH", help="lmdb: give every image this size.")
@@ -47,11 +51,10 @@ def export(
     json: options.Json = False,
 ) -> None:
     """Write a dataset's rows in another format. It overwrites nothing."""
-    from batchwell.store.export import format_of
-
     given = {
         "columns": None if columns is None else options.names(columns),
         "resize": None if resize is None else _size(resize),
+        "shard_size": shard_size,
         "gray": gray or None,
         "encoded": encoded or None,
         "shuffle": shuffle or None,
@@ -60,11 +63,8 @@ def export(
         "label_column": label_column,
     }
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    format = format_of(dest) if format is None else format
-    view = bw.source(path) if version is None else bw.open(path, version)
-    if where is not None and not len(view := view.filter(where)):
-        raise bw.OptionError(f"No row of {path} matches {where}.")
-    exported = view.export(dest, format=format, **chosen)
+    rows = options.some(options.chosen(path, version, asof, view, where), path, where)
+    exported = rows.export(dest, format=format, **chosen)
     if json:
         output.as_json(exported._asdict())
         return

@@ -10,6 +10,7 @@ from batchwell.layers.caffe.options import Options
 from batchwell.layers.caffe.resizing import Resized, opencv_linear, pillow_bicubic
 from batchwell.store.columns import Array, Image, Label, Schema
 from batchwell.store.errors import NotFoundError, OptionError
+from batchwell.store.history.views import load_view
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import Source
 from batchwell.store.sources import open_source
@@ -66,8 +67,12 @@ def _open_parts(options: Options) -> list[Source]:
     return [_open(*pair, options) for pair in zip(options.source, versions, strict=True)]
 
 
-def _open(location: str, version: int | None, options: Options) -> Source:
+def _open(location: str, version: int | str | None, options: Options) -> Source:
     path, alone = Path(location).expanduser(), len(options.source or ()) == 1
+    if options.view is not None:
+        if version is not None:
+            raise OptionError("A saved view has its own version, so leave out version.")
+        return load_view(storage_at(location), options.view).source
     if version is not None:
         return Snapshot.open(storage_at(location), version)
     if is_hdf5(path):

@@ -46,7 +46,8 @@ class Options(BaseModel):
 
     source: Several[str] | None = None
     root_folder: str | None = None
-    version: Several[int | None] | None = None
+    version: Several[int | str | None] | None = None
+    view: str | None = None
     where: str | None = None
     columns: Several[str] | None = None
 
@@ -93,7 +94,7 @@ class Options(BaseModel):
             raise OptionError("Give source, or else label_file with image_shape.")
         if self.source is None:
             self._refuse(
-                ["root_folder", "version", "new_height", "new_width", "is_color"], "source"
+                ["root_folder", "version", "view", "new_height", "new_width", "is_color"], "source"
             )
             if (
                 not self.image_shape

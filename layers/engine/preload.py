@@ -1,7 +1,6 @@
 """Keeps samples in memory, as they stand before the first random transform."""
 
 import os
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,9 +10,8 @@ from numpy.typing import NDArray
 from batchwell.layers.ranks import local_ranks
 from batchwell.store.cells import Blobs, Cells, Ints, allocate, starts_of
 from batchwell.store.errors import OptionError
+from batchwell.store.sizes import parse_size
 from batchwell.store.threads import ProcessLock, cgroup_limit
-
-_SIZE = re.compile(r"(\d+\.?\d*) *(?:([KMGT])(I?))?B", re.IGNORECASE)
 
 
 def budget_bytes(preload: object) -> int:
@@ -24,11 +22,8 @@ def budget_bytes(preload: object) -> int:
     )
     if isinstance(preload, bool):
         budget = preload * memory // 2
-    elif isinstance(preload, int) and preload >= 0:
-        budget = preload
-    elif isinstance(preload, str) and (size := _SIZE.fullmatch(preload.strip())):
-        power = " KMGT".index((size[2] or " ").upper())
-        budget = int(float(size[1]) * (1024 if size[3] else 1000) ** power)
+    elif (size := parse_size(preload)) is not None:
+        budget = size
     else:
         raise OptionError(
             f'preload is True, False, bytes or a size such as "4GB", not {preload!r}.'

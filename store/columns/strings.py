@@ -26,7 +26,7 @@ class Text(ColumnType[Blobs]):
 
     @property
     def rows_per_step(self) -> int:
-        return 1024
+        return 1 << 14
 
     def encode(self, values: Values) -> Blobs:
         for value in values:

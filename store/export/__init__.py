@@ -13,6 +13,7 @@ from batchwell.store.export.csv_table import Csv
 from batchwell.store.export.folder import Folder
 from batchwell.store.export.parquet import Parquet
 from batchwell.store.export.staging import staged
+from batchwell.store.export.webdataset import WebDatasetShards
 from batchwell.store.progress import Advance, progress_bar
 from batchwell.store.source import Source
 
@@ -34,6 +35,7 @@ FORMATS: dict[str, type[Format]] = {
     "folder": Folder,
     "lmdb": CaffeLmdb,
     "parquet": Parquet,
+    "webdataset": WebDatasetShards,
 }
 
 

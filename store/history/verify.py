@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from batchwell.store.cells import Ints
-from batchwell.store.errors import CorruptDataError, Error, StorageError
+from batchwell.store.errors import CorruptDataError, Error, ReadOnlyError, StorageError
 from batchwell.store.format import log
 from batchwell.store.format.blocks import expand
 from batchwell.store.format.chunks import read_table
@@ -67,10 +67,8 @@ class _Verifier:
         return list(self._damage.values())
 
     def check_log(self) -> None:
-        # Not by probing for the end, which would stop at a missing entry.
-        numbers = (name.removeprefix("log/") for name in self._storage.names("log/"))
         state = None
-        for number in range(max(map(int, filter(str.isdecimal, numbers)), default=0), -1, -1):
+        for number in range(self._last_number(), -1, -1):
             entry = self._try(partial(log.require_entry, self._storage, number))
             if isinstance(entry, Error):
                 self._note(Damage(number, None, np.empty(0, np.int64), str(entry)))
@@ -86,6 +84,13 @@ class _Verifier:
         with_hint = self._try(partial(log.last_entry, self._storage))
         if isinstance(with_hint, Error):
             self._note(Damage(self._first.version, None, np.empty(0, np.int64), str(with_hint)))
+
+    def _last_number(self) -> int:
+        try:  # Probing for the end would stop at a missing entry.
+            numbers = [name.removeprefix("log/") for name in self._storage.names("log/")]
+        except ReadOnlyError:  # A web server does not list.
+            return log.last_entry(self._storage).version
+        return max(map(int, filter(str.isdecimal, numbers)), default=0)
 
     def check_version(self, snapshot: Snapshot) -> None:
         version, root = snapshot.entry.version, snapshot.root

@@ -17,9 +17,10 @@ from batchwell.store.sources.csv_file import parse_csv
 from batchwell.store.sources.hdf5 import Hdf5Source
 from batchwell.store.sources.hdf5_list import is_hdf5
 from batchwell.store.sources.key_values import find_database
-from batchwell.store.sources.label_file import LabelFile, read_lines
+from batchwell.store.sources.label_file import read_lines
 from batchwell.store.sources.list_file import is_list, parse_list
 from batchwell.store.sources.spelling import class_name
+from batchwell.store.sources.webdataset import WebDataset, holds_shards
 from batchwell.store.storage import Storage, storage_at
 from batchwell.store.tables.table import Wanted
 
@@ -47,11 +48,14 @@ def open_source(
     `output` is a folder that is about to be written, and so is not data.
     """
     asked = _Asked(labels, classes, columns, schema, output)
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike | Storage):
         return tables.in_memory(path, asked.of_table())
-    if (dataset := dataset_in(storage_at(path))) is not None:
+    if (dataset := dataset_in(storage := storage_at(path))) is not None:
         return as_it_is(dataset, labels=labels, classes=classes, columns=columns, schema=schema)
-    root = Path(path).expanduser().absolute()
+    if storage.is_remote or (labels is None and holds_shards(storage)):
+        asked.only()
+        return WebDataset(storage)
+    root = Path(storage.location)
     for reader in _READERS:
         if (source := reader(root, asked)) is not None:
             return source
@@ -120,9 +124,7 @@ def _folder(root: Path, asked: _Asked) -> Source | None:
     asked.only("labels", "classes")
     fixed = None if asked.classes is None else _fixed(asked.classes)
     if asked.labels is not None:
-        listed = _label_file(Path(asked.labels).expanduser(), root)
-        listed.check_consistent()
-        return listed.source(fixed)
+        return _labelled(root, Path(asked.labels).expanduser(), fixed)
     try:
         return class_folders(root, fixed, asked.output)
     except NotFoundError:
@@ -161,9 +163,15 @@ def _fixed(classes: Sequence[str]) -> Label:
     return Label(list(map(class_name, names)), grow=False)
 
 
-def _label_file(file: Path, root: Path) -> LabelFile:
+def _labelled(root: Path, file: Path, classes: Label | None) -> Source:
     if not os.path.lexists(file) and os.path.lexists(root / file):
         file = root / file
+    if file.suffix.lower() == ".json":
+        from batchwell.store.sources.coco import Coco  # pydantic is slow to import.
+
+        return Coco(file, root, classes)
     lines = read_lines(file)
-    listed = file.suffix.lower() not in (".csv", ".tsv") and is_list(lines)
-    return (parse_list if listed else parse_csv)(file, lines, root)
+    is_listed = file.suffix.lower() not in (".csv", ".tsv") and is_list(lines)
+    listed = (parse_list if is_listed else parse_csv)(file, lines, root)
+    listed.check_consistent()
+    return listed.source(classes)

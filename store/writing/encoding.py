@@ -15,6 +15,8 @@ from batchwell.store.nulls import without_nulls
 from batchwell.store.threads import map_in_order
 
 IN_MEMORY = (list, tuple, range, np.ndarray)
+STREAMED_ROWS = 256
+"""A generator's values may be large, and take memory only once they are drawn."""
 _NOT_ROWS = (str, bytes, bytearray, memoryview, Mapping, set, frozenset)
 
 NameRow: TypeAlias = Callable[[int], str]
@@ -76,6 +78,8 @@ def _steps(
     # All at once where possible, so that numbering does not depend on the step's size.
     types = {name: _widened(schema[name], values) for name, values in columns.items()}
     size, row = min(column.rows_per_step for column in types.values()), 0
+    if any(types[name].varies and not isinstance(columns[name], IN_MEMORY) for name in types):
+        size = min(size, STREAMED_ROWS)
     slices = {name: _slices(name, types[name], columns[name], size, name_row) for name in types}
     while True:
         step = {name: next(pieces, ()) for name, pieces in slices.items()}

@@ -12,18 +12,11 @@ import webdataset as wds
 from PIL import Image
 
 import batchwell as bw
-from batchwell.store.export import FORMATS
-from batchwell.store.export.webdataset import WebDatasetShards
 from batchwell.store.sources.shards import expand_braces
 from batchwell.store.sources.webdataset import WebDataset, holds_shards
 from batchwell.store.storage import remote, storage_at
 
 RNG = np.random.default_rng(0)
-
-
-@pytest.fixture(autouse=True)
-def _format(monkeypatch):
-    monkeypatch.setitem(FORMATS, "webdataset", WebDatasetShards)
 
 
 def shards(location):

@@ -71,7 +71,8 @@ def resetter(storage):
 
 
 def assert_whole_and_writable(storage, allowed):
-    assert (found := state(storage)) in allowed
+    found = state(storage)
+    assert found in allowed
     ds = bw.open(storage)
     assert ds.verify() == []
     assert len(do(ds, "append", dict.fromkeys(ds.schema))) == len(found["main"]["_id"]) + 1

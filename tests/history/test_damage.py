@@ -37,13 +37,15 @@ def test_any_flipped_or_missing_byte_gives_an_error_or_the_right_data(spy, tiny_
     expected, refused = everything(), set()
     for name, data in list(spy.objects.items()):
         # An entry has one checksum over all of it. A pack has many, so each of its bytes is tried.
-        for spy.objects[name] in damaged_copies(data, 1 if name.startswith("data/") else 37):
+        for copy in damaged_copies(data, 1 if name.startswith("data/") else 37):
+            spy.objects[name] = copy
             try:
                 assert everything() == expected
             except bw.CorruptDataError as error:
                 assert f"{name} is damaged" in str(error)  # noqa: PT017
                 refused.add(name)
-        for spy.objects[name] in damaged_copies(data, 11 if name.startswith("data/") else 499):
+        for copy in damaged_copies(data, 11 if name.startswith("data/") else 499):
+            spy.objects[name] = copy
             assert name == log.HINT or any(name in one.message for one in ds.verify())
         spy.objects[name] = data
     assert len(spy.objects.keys() - refused) == 3  # The hint, gc's list, and the view's entry.

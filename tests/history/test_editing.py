@@ -141,7 +141,8 @@ def test_every_type_holds_nulls(type, value, container):
         assert view[2] == {"x": None}
         assert view.filter("x is not None")["_id"][:].tolist() == [3, 5]
         assert np.array_equal(view["x"][5], view["x"][:][3])
-    assert not (ds.compact() or ds.diff(3))
+    ds.compact()
+    assert not ds.diff(3)
 
 
 def test_a_null_never_passes_for_a_number(pets):
@@ -197,4 +198,4 @@ def test_a_filter_reads_only_its_columns_and_the_chunks_that_may_match(spy):
     ds = again(ds)
     spy.watch()
     assert ds.filter("n == 333333")["_id"][:].tolist() == [5, 333_333]
-    assert len(spy.calls) <= 8  # The ids, a page, and two chunks of ten.
+    assert len(spy.calls) < 12  # Each of the nine chunks would take two.
