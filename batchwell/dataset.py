@@ -15,6 +15,7 @@ from batchwell.store.history.diff import Diff, diff
 from batchwell.store.history.head import Head
 from batchwell.store.history.merge import Side
 from batchwell.store.history.verify import Damage, verify
+from batchwell.store.search.metrics import Metric
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.storage import Location, storage_at
 from batchwell.store.view import View
@@ -116,6 +117,24 @@ class Dataset(View):
         That drops search indexes too.
         """
         self._move(operations.compact(self.head, everything=everything))
+
+    def create_index(
+        self, column: str, *, metric: Metric | None = None, progress: bool = True
+    ) -> None:
+        """Makes a version with a graph that speeds up `search`, whatever is written afterwards.
+
+        Called again, it adds the rows that are new or changed, if any are, and repairs damage.
+        `metric` is that of the column's index by default, or else cosine.
+        """
+        from batchwell.store.search.building import create_index
+
+        self._move(create_index(self.head, column, metric, progress=progress))
+
+    def drop_index(self, column: str) -> None:
+        """Makes a version in which `search` is exact again. Older versions keep the index."""
+        from batchwell.store.search.building import drop_index
+
+        self._move(drop_index(self.head, column))
 
     def log(self, limit: int | None = None) -> list[operations.Version]:
         """The versions that led to this one, newest first."""

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from batchwell.store.checking import Report
     from batchwell.store.export import Exported
+    from batchwell.store.search.metrics import Metric
 
 
 class View:
@@ -84,6 +85,27 @@ class View:
             raise OptionError(f"columns is a list of one or more names, not {columns!r}.")
         schema = {name: column_of(self.schema, name) for name in names}
         return View(Selection(self.source, np.arange(len(self)), schema), splits=self.splits)
+
+    def search(
+        self,
+        column: str,
+        query: Any,
+        k: int = 10,
+        *,
+        metric: "Metric | None" = None,
+        max_distance: float | None = None,
+        effort: int | None = None,
+        exact: bool = False,
+    ) -> Any:
+        """The `k` nearest rows, as a view with `distances`; or for many queries, a list of views.
+
+        A distance is 1 - cos for "cosine", Euclidean for "l2", and minus the product for "dot".
+        `metric` is the index's by default, or else cosine. An index makes the result approximate,
+        unless `exact`; a higher `effort` than its own finds more of the true nearest.
+        """
+        from batchwell.store.search.searching import search
+
+        return search(self, column, query, k, metric, max_distance, effort, exact)
 
     def check(
         self, rules: Sequence[str] = (), *, duplicates: bool = True, progress: bool = True

@@ -1,8 +1,8 @@
 """Columns of vectors: one a row to search by, or a cloud of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -49,6 +49,9 @@ class _Vectors(ColumnType[C]):
 class Embedding(_Vectors[NDArray[Any]]):
     """One vector of finite floats a row, which `search` can find."""
 
+    nonzero: bool = field(default=False, kw_only=True)
+    """Whether it refuses a vector of zeros. A cosine index sets this, for as long as it is there."""
+
     compressible = False
 
     @property
@@ -59,7 +62,20 @@ class Embedding(_Vectors[NDArray[Any]]):
         vectors = super().encode(values)
         if not (finite := np.isfinite(vectors)).all():
             raise DataError(f"An embedding holds finite numbers, not {vectors[~finite][0]}.")
+        if self.nonzero and not vectors.any(axis=1).all():
+            raise DataError(
+                "A vector of zeros has no cosine distance, so it cannot be indexed. Give None for "
+                "a null, or call drop_index."
+            )
         return vectors
+
+    def reads(self, other: ColumnType[Any]) -> bool:
+        return isinstance(other, Embedding) and self.array == other.array
+
+    def united(self, other: ColumnType[Any]) -> Self | None:
+        if not (isinstance(other, Embedding) and self.reads(other)):
+            return None
+        return replace(self, nonzero=self.nonzero or other.nonzero)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,0 +1,83 @@
+"""`View.search`: from a caller's queries to views of their nearest rows."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from batchwell.store.cells import Ints
+from batchwell.store.columns.array import exactly
+from batchwell.store.errors import DataError, OptionError, one_of, whole
+from batchwell.store.search import kernels
+from batchwell.store.search.metrics import METRICS, Floats, Metric, check_lengths
+from batchwell.store.search.nearest import NO_ROW, Nearest
+from batchwell.store.search.plans import plan_of
+from batchwell.store.selection import Selection
+from batchwell.store.view import View
+
+
+class Hits(View):
+    """Rows that a search found, nearest first, and their `distances`, as do slices and filters."""
+
+    def __init__(self, view: View, rows: Ints, distances: Floats) -> None:
+        super().__init__(Selection(view.source, rows), splits=view.splits)
+        self.distances = distances
+
+    def _of(self, rows: Ints) -> "Hits":
+        return Hits(self, rows, self.distances[rows])
+
+
+def search(
+    view: View,
+    column: str,
+    query: Any,
+    k: int,
+    metric: Metric | None,
+    max_distance: float | None,
+    effort: int | None,
+    exact: bool,
+) -> Hits | list[Hits]:
+    view = View(view.source, splits=view.splits)  # Another thread's write may move a dataset.
+    plan = plan_of(view.source, column)
+    one_of("metric", metric := plan.default_metric() if metric is None else metric, METRICS)
+    k = min(whole("k", k), max(len(view), 1))
+    effort = None if effort is None else whole("effort", effort)
+    queries, single = _queries(query, column, plan.shape)
+    nearest = Nearest.empty(metric, queries, k, _limit(max_distance))
+    check_lengths(nearest.lengths, metric, lambda at: "The query" if single else f"Query {at}")
+    for part in plan.parts if len(queries) else ():
+        part.search(nearest, effort, exact=exact)
+    kernels.sort_heaps(nearest.distances, nearest.found)
+    hits = []
+    for rows, distances in zip(nearest.found, nearest.distances, strict=True):
+        count = rows.argmax() if rows[-1] == NO_ROW else k
+        hits.append(Hits(view, rows[:count], distances[:count]))
+    return hits[0] if single else hits
+
+
+def _queries(query: Any, column: str, shape: tuple[int, ...]) -> tuple[Floats, bool]:
+    """A row of float64 for each query, and whether just one was given."""
+    try:
+        is_plain = type(query) is np.ndarray and query.dtype.kind == "f"
+        queries = query.astype(np.float64, "C") if is_plain else exactly(query, np.float64)
+    except DataError as error:
+        raise error.within("The query") from error.__cause__
+    if shape not in (queries.shape, queries.shape[1:]):
+        raise DataError(
+            f"The query has shape {queries.shape}, and column {column!r} has shape {shape}. "
+            "Give one such vector, or a list of them."
+        )
+    return np.ascontiguousarray(queries.reshape(-1, math.prod(shape))), queries.shape == shape
+
+
+def _limit(max_distance: object) -> float:
+    if max_distance is None:
+        return math.inf
+    if (
+        isinstance(max_distance, bool)
+        or not isinstance(max_distance, Real)
+        or math.isnan(max_distance)
+    ):
+        raise OptionError(f"max_distance must be a number, not {max_distance!r}.")
+    return float(max_distance)
