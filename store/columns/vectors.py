@@ -50,7 +50,7 @@ class Embedding(_Vectors[NDArray[Any]]):
     """One vector of finite floats a row, which `search` can find."""
 
     nonzero: bool = field(default=False, kw_only=True)
-    """Whether it refuses a vector of zeros. A cosine index sets this, for as long as it is there."""
+    """Whether it refuses a vector of zeros. A cosine index sets this while it is there."""
 
     compressible = False
 

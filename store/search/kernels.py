@@ -64,8 +64,8 @@ def _is_better(distance: float, row: int, other_distance: float, other_row: int)
 @routine
 def _replace_worst(distances: Floats, found: Ints, size: int, distance: float, row: int) -> None:
     at = 0
-    while (child := 2 * at + 1) < size:
-        other = min(child + 1, size - 1)
+    while 2 * at + 1 < size:
+        child, other = 2 * at + 1, min(2 * at + 2, size - 1)
         if _is_better(distances[child], found[child], distances[other], found[other]):
             child = other
         if not _is_better(distance, row, distances[child], found[child]):
@@ -184,7 +184,8 @@ def accept(
             distance = _from_score(scores[query, at], lengths[query], metric)
             if distance > heap[0]:
                 break
-            if (position := places[entries[query, at]]) >= 0:
+            position = places[entries[query, at]]
+            if position >= 0:
                 _offer(heap, found[query], distance, position)
     return left
 
