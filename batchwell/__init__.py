@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from batchwell.checkpoints import Checkpoints as Checkpoints
+    from batchwell.checkpoints import PerRank as PerRank
     from batchwell.dataset import Dataset as Dataset
     from batchwell.dataset import create as create
     from batchwell.dataset import open as open
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from batchwell.store.view import concat as concat
 
 _NAMES = {
+    "checkpoints": "Checkpoints PerRank",
     "dataset": "Dataset create open",
     "ingesting": "ingest source",
     "layers.loader": "Loader",

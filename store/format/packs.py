@@ -16,6 +16,7 @@ from batchwell.store.storage import Storage
 
 PACK_BYTES = 8 << 20
 UPLOADS = 3
+ALIGNMENT = 64
 PACK_NAME = re.compile(r"data/[0-9a-f]{32}")
 
 
@@ -41,6 +42,10 @@ class Span(NamedTuple):
         return json.loads(bytes(self.read(storage)))
 
 
+def aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
+
+
 def damaged(storage: Storage, pack: str, offset: int) -> CorruptDataError:
     storage.forget(pack)
     return CorruptDataError(
@@ -63,17 +68,21 @@ class PackWriter:
 
     def add(self, described: bytes, before: Sequence[Buffer] = ()) -> Span:
         """Adds the block `described`, right after the pieces `before`, and says where it lies."""
-        if not self._pieces:
-            self.names.append(f"data/{secrets.token_hex(16)}")
         stored = compress(described)
-        offset = self._size + sum(map(len, before))
-        self._pieces += [*before, stored]
-        self._size = offset + len(stored)
+        offset = self._append(before, stored)
         if self._size >= PACK_BYTES:
-            if len(self._uploads) == UPLOADS:
-                self._uploads.popleft().result()
-            self._uploads.append(self._pool.submit(self._create, *self._seal()))
+            self._upload()
         return Span(self.names[-1], offset, len(stored), len(described), checksum(stored))
+
+    def add_raw(self, data: Buffer, pack_bytes: int) -> tuple[str, int]:
+        """Adds `data` as it is, aligned, to a pack of at most `pack_bytes`. Gives pack and offset.
+
+        It is not copied, so it must stay unchanged until `flush`.
+        """
+        if self._pieces and aligned(self._size) + len(data) > pack_bytes:
+            self._upload()
+        offset = self._append([bytes(aligned(self._size) - self._size)], data)
+        return self.names[-1], offset
 
     def add_json(self, value: object) -> Span:
         return self.add(json.dumps(value, separators=(",", ":")).encode())
@@ -94,6 +103,19 @@ class PackWriter:
         for name in self.names if discard else ():
             with suppress(StorageError):  # No version names it, so at worst it wastes space.
                 self._storage.delete(name)
+
+    def _append(self, before: Sequence[Buffer], piece: Buffer) -> int:
+        if not self._pieces:
+            self.names.append(f"data/{secrets.token_hex(16)}")
+        offset = self._size + sum(map(len, before))
+        self._pieces += [*before, piece]
+        self._size = offset + len(piece)
+        return offset
+
+    def _upload(self) -> None:
+        if len(self._uploads) == UPLOADS:
+            self._uploads.popleft().result()
+        self._uploads.append(self._pool.submit(self._create, *self._seal()))
 
     def _seal(self) -> tuple[str, list[Buffer]]:
         pieces, self._pieces, self._size = self._pieces, [], 0

@@ -2,9 +2,11 @@
 
 import os
 import secrets
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from batchwell.store.cells import Buffer, Bytes
 from batchwell.store.errors import StorageError
@@ -12,6 +14,7 @@ from batchwell.store.storage.base import Listed, Ranges, Storage
 
 FEW_RANGES = 4
 """Up to this many ranges are read from Python, so that a point read never has to load numba."""
+WRITE_BEHIND_BYTES = 2 << 20
 
 
 class LocalStorage(Storage):
@@ -41,7 +44,22 @@ class LocalStorage(Storage):
             if read_ranges([f"{self.location}/{name}" for name in ranges.names], *ranges[1:], out):
                 return
         # After a failed native read, this finds the cause and names it.
-        super().read_ranges(ranges, out)
+        at = 0
+        for index, offset, size in zip(*(column.tolist() for column in ranges[1:]), strict=True):
+            self._read_into(ranges.names[index], offset, out[at : at + size])
+            at += size
+
+    def _read_into(self, name: str, offset: int, out: Bytes) -> None:
+        try:
+            file = os.open(f"{self.location}/{name}", os.O_RDONLY)
+            try:
+                out[read_into(file, offset, out) :] = 0
+            finally:
+                os.close(file)
+        except (FileNotFoundError, NotADirectoryError):
+            raise self.missing(name) from None
+        except OSError as error:
+            raise self._failure("read", name, error) from error
 
     def create(self, name: str, pieces: Sequence[Buffer]) -> bool:
         with self._staged(name, pieces, durable=True) as (staged, path):
@@ -93,8 +111,7 @@ class LocalStorage(Storage):
             file = staged.open("xb")
             try:
                 with file:
-                    file.writelines(pieces)  # type: ignore[arg-type]
-                    file.flush()
+                    _write(file, pieces)
                     if durable:
                         os.fsync(file.fileno())
                 yield staged, path
@@ -112,6 +129,25 @@ def _read(file: int, offset: int, size: int) -> bytes:
     while len(data) < size and (more := os.pread(file, size - len(data), offset + len(data))):
         data += more
     return data
+
+
+def read_into(file: int, offset: int, out: Bytes) -> int:
+    """Fills `out`, or as much of it as the file has, and says how much."""
+    done = 0
+    while done < len(out) and (more := os.preadv(file, [out.data[done:]], offset + done)):
+        done += more
+    return done
+
+
+def _write(file: BinaryIO, pieces: Sequence[Buffer]) -> None:
+    sent = written = 0
+    for piece in pieces:
+        written += file.write(piece)  # type: ignore[arg-type]
+        if written - sent >= WRITE_BEHIND_BYTES and sys.platform == "linux":
+            # This starts the disk on dirty pages and leaves them cached, so the sync has less to do.
+            os.posix_fadvise(file.fileno(), sent, written - sent, os.POSIX_FADV_DONTNEED)
+            sent = written
+    file.flush()
 
 
 def _make_folder(folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""What checkpoints must know of frameworks, jobs and the process."""

@@ -1,0 +1,57 @@
+"""Finds the module for a value's framework. None is imported unless its arrays are in use."""
+
+import sys
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from batchwell.store.cells import Bytes
+from batchwell.store.checkpoints.tensors import DTYPES, Live, Stored
+from batchwell.store.errors import DataError
+
+NAMES = ["numpy", "torch", "jax"]
+"""The frameworks that a tensor can load as."""
+
+_CLASSES = [
+    ("numpy", "ndarray"),
+    ("torch", "Tensor"),
+    ("jax", "Array"),
+    ("jax", "ShapeDtypeStruct"),
+    ("keras", "Variable"),
+    ("tensorflow", "Variable"),
+    ("tensorflow", "Tensor"),
+]
+
+
+class Framework(Protocol):
+    """What each module here has. Only those in NAMES have `make`."""
+
+    def describe(self, value: Any, *, target: bool) -> Live:
+        """Refuses a value that cannot be saved, or as a `target` loaded into."""
+
+    def make(self, tensor: Stored, data: Bytes, dtype: str, device: Any) -> Any:
+        """An array of `dtype`, which may keep `data`."""
+
+    def fill(self, target: Any, tensor: Stored, data: Bytes) -> Any:
+        """`target` with the tensor's values, or where that cannot change, an array like it."""
+
+
+def named(name: str) -> Framework:
+    module = "keras" if name == "tensorflow" else name
+    return cast(Framework, import_module(f"batchwell.layers.checkpoints.{module}"))
+
+
+def owner(value: object) -> Framework | None:
+    for name, kind in _CLASSES:
+        if isinstance(value, getattr(sys.modules.get(name), kind, ())):
+            return named(name)
+    return None
+
+
+def describe(value: object, *, target: bool = False) -> Live | None:
+    """None for what is no tensor."""
+    if (framework := owner(value)) is None:
+        return None
+    tensor = framework.describe(value, target=target)
+    if tensor.dtype not in DTYPES:
+        raise DataError(f"A checkpoint cannot hold a tensor of dtype {tensor.dtype}.")
+    return tensor
