@@ -21,6 +21,7 @@ class Selection(Source):
         self.base: Source = source.base if isinstance(source, Selection) else source
         self.rows: Ints = source.rows[rows] if isinstance(source, Selection) else rows
         self.schema, self.origin = source.schema if schema is None else schema, source.origin
+        self.is_remote = source.is_remote
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Selection, (self.base, self.rows, dict(self.schema))

@@ -45,6 +45,7 @@ class Snapshot(Source):
     def __init__(self, storage: Storage, entry: log.Entry, root: Root | None = None) -> None:
         """`root` is the entry's, if it is at hand."""
         self.storage, self.entry, self.origin = storage, entry, entry.state.origin
+        self.is_remote = storage.is_remote
         self._fields = entry.root or {}
         self._open: dict[str, _Open] = {}
         if root is not None:

@@ -35,6 +35,8 @@ class Source(ABC):
     schema: Schema
     origin: str | None = None
     """Names the stored dataset that the rows' ids belong to, if there is one."""
+    is_remote: bool = False
+    """Whether each read costs a round trip, so that a loader should read far ahead."""
 
     @abstractmethod
     def __len__(self) -> int: ...
