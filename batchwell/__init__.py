@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from batchwell.store.columns import Timestamp as Timestamp
     from batchwell.store.columns import Video as Video
     from batchwell.store.errors import *  # noqa: F403
+    from batchwell.store.history.copying import copy as copy
+    from batchwell.store.source import Source as Source
     from batchwell.store.storage import remote as remote
     from batchwell.store.view import View as View
     from batchwell.store.view import concat as concat
@@ -40,6 +42,8 @@ _NAMES = {
     "store.errors": "ColumnError ConflictError CorruptDataError DataError Error ExistsError "
     "MissingExtraError NotFoundError OptionError ReadOnlyError RowError StorageError "
     "TransformError",
+    "store.history.copying": "copy",
+    "store.source": "Source",
     "store.storage": "remote",
     "store.view": "View concat",
 }
