@@ -4,6 +4,7 @@ import logging
 import os
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, Literal
 
@@ -18,6 +19,8 @@ from batchwell.layers.engine.producers import Producers
 from batchwell.layers.engine.recipe import Recipe
 from batchwell.layers.engine.stats import Meter, Stats
 from batchwell.layers.engine.steps import Function
+from batchwell.layers.engine.streaming import whole_and_streamed
+from batchwell.layers.lanes import Lanes
 from batchwell.layers.order import Order
 from batchwell.layers.progress import Progress
 from batchwell.layers.schedule import Cursor, Schedule
@@ -71,15 +74,19 @@ class Loader:
             threads = max(usable_cores() // ranks.local_ranks(), 1)
         contents = Contents(source.schema, columns, mask_fill)
         recipe = Recipe(contents, transforms)
+        order = Order(source, whole("seed", seed, 0), bool(shuffle), weights)
+        batch_size, (rank, count) = whole("batch_size", batch_size), ranks.resolve_shard(shard)
+        if source.is_remote and order.kind == "shuffled":
+            streamed = whole_and_streamed(source, list(contents.kinds))[1]
+            if row_bytes := sum(map(source.row_bytes, streamed)):
+                order = order.in_lanes(Lanes.chosen(len(source), row_bytes, batch_size, count))
         self.setup = Setup(
             source,
             contents,
             recipe,
             Forms(contents, recipe.channels, ragged, padded, recipe.has_functions),
-            Order(source, whole("seed", seed, 0), bool(shuffle), weights),
-            Schedule(
-                len(source), whole("batch_size", batch_size), *ranks.resolve_shard(shard), last
-            ),
+            order,
+            Schedule(len(source), batch_size, rank, count, last),
             on_error == "skip",
             whole("threads", threads, 1, 1024),
             None if queue_size is None else whole("queue_size", queue_size, 1, 1 << 16),
@@ -157,7 +164,8 @@ class Loader:
         if steps is not None:
             cursor = self.setup.schedule.after(self._progress.origin, whole("steps", steps, 0))
         datasets = [{"location": at, "version": n} for at, n in self.setup.source.versions()]
-        return self._identity() | cursor._asdict() | {"datasets": datasets}
+        lanes = list(self.setup.order.lanes or ())
+        return self._identity() | cursor._asdict() | {"lanes": lanes, "datasets": datasets}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, with any batch size and number of ranks."""
@@ -174,6 +182,7 @@ class Loader:
             *(whole(f"The state's {key}", state[key], 0, 2**62) for key in Cursor._fields)
         )
         self.setup.schedule.check(cursor.position)
+        self._take_lanes(state.get("lanes"))
         self._progress.move_to(cursor)
 
     def stats(self) -> Stats:
@@ -186,6 +195,18 @@ class Loader:
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the same place in the data, and starts threads of its own."""
         return vars(self) | dict.fromkeys(["_preload", "_producers", "_prefetcher"])
+
+    def _take_lanes(self, stated: Any) -> None:
+        """A run keeps its order when it moves between a bucket and a disk, or changes its ranks."""
+        order, lanes = self.setup.order, None
+        if stated is not None and len(stated):
+            lanes = Lanes(*(whole("The state's lanes", number) for number in stated[:2]))
+            if order.kind != "shuffled" or lanes.count * lanes.run_rows > order.rows:
+                raise OptionError(f"The state's lanes {stated} do not fit this loader.")
+        if lanes != order.lanes:
+            if self._prefetcher:
+                self._prefetcher.cancel()
+            self.setup, self._prefetcher = replace(self.setup, order=order.in_lanes(lanes)), None
 
     def _identity(self) -> dict[str, Any]:
         order, endless = self.setup.order, self.setup.schedule.last == "endless"

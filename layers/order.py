@@ -1,10 +1,12 @@
 """Which row stands at each position of each epoch: a pure function, with no state to save."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
 from batchwell.layers.draws import Floats, Keys, derive, uniform
+from batchwell.layers.lanes import Lanes
 from batchwell.store.cells import Ints
 from batchwell.store.column import Column
 from batchwell.store.columns import Label
@@ -21,6 +23,7 @@ class Order:
 
     def __init__(self, source: Source, seed: int, shuffle: bool, weights: Any) -> None:
         self.rows, self.seed, self._shuffle = len(source), seed, shuffle
+        self.lanes: Lanes | None = None
         self._cumulative = np.empty(0) if weights is None else _cumulative(source, weights)
         self.kind = "shuffled" if shuffle else "sequential"
         if weights is not None:
@@ -31,10 +34,41 @@ class Order:
 
         A position past the end lies in the epochs that follow.
         """
-        rows, keys = np.empty(len(positions), np.int64), np.empty(len(positions), np.uint64)
-        kind = self.rows, self.seed, self._shuffle, self._cumulative
-        _fill(*kind, epoch, positions, rows, keys, np.empty_like(keys))
+        rows, keys, order_keys = self._drawn(
+            self.rows, self._shuffle and not self.lanes, epoch, positions
+        )
+        if self.lanes:
+            count, tape = self.rows // self.lanes.run_rows, self.lanes.on_tape(rows, self.rows)
+            runs, within = np.divmod(tape, self.lanes.run_rows)
+            laps = positions // self.rows
+            drawn = self._drawn(count, True, epoch, laps * count + runs % count)[0]
+            rows = np.where(runs < count, drawn * self.lanes.run_rows + within, tape)
+            # Each epoch cuts its runs at other rows.
+            rows = (rows + (order_keys % np.uint64(self.rows)).astype(np.int64)) % self.rows
         return rows, keys
+
+    def in_lanes(self, lanes: Lanes | None) -> "Order":
+        """This order with those lanes, or none. Only a plain shuffle can have them."""
+        changed = copy.copy(self)
+        changed.lanes = lanes
+        return changed
+
+    def round_end(self, position: int) -> int:
+        """The first position after `position` that shares no reads with those before it."""
+        within = position % self.rows
+        return (
+            position
+            - within
+            + (self.lanes.round_end(within, self.rows) if self.lanes else self.rows)
+        )
+
+    def _drawn(
+        self, count: int, shuffle: bool, epoch: int, positions: Ints
+    ) -> tuple[Ints, Keys, Keys]:
+        rows, keys = np.empty(len(positions), np.int64), np.empty(len(positions), np.uint64)
+        order_keys = np.empty_like(keys)
+        _fill(count, self.seed, shuffle, self._cumulative, epoch, positions, rows, keys, order_keys)
+        return rows, keys, order_keys
 
 
 def _cumulative(source: Source, weights: Any) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +60,18 @@ class Blobs:
 
 Cells: TypeAlias = NDArray[Any] | Blobs
 """Values of a fixed size are one array, with the row as its first axis."""
+
+
+def joined(pieces: Sequence[Any], places: Sequence[Ints]) -> Cells:
+    """The cells of all `pieces` as one, each at its `places`. A lone piece is in order."""
+    if len(pieces) == 1:
+        return cast(Cells, pieces[0])
+    order = np.concatenate(places).argsort(kind="stable")
+    if not isinstance(pieces[0], Blobs):
+        return cast(Cells, np.concatenate(pieces).take(order, axis=0))
+    facts = np.concatenate([piece.facts for piece in pieces])
+    return Blobs.of([view for piece in pieces for view in piece.views()], facts).take(order)
+
 
 T = TypeVar("T")
 Convert: TypeAlias = Callable[[memoryview, Any], T]

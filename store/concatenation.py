@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from batchwell.store.cells import Blobs, Cells, Convert, Flags, Ints, Records, starts_of
+from batchwell.store.cells import Cells, Convert, Flags, Ints, Records, joined, starts_of
 from batchwell.store.columns import Boxes, ColumnType, Image, Label, Schema
 from batchwell.store.columns.base import Values
 from batchwell.store.errors import DataError, OptionError
@@ -42,6 +42,7 @@ class Concatenation(Source):
     def __init__(self, parts: Sequence[Source], schema: Schema) -> None:
         self.parts, self.schema = parts, dict(schema)
         self._starts = starts_of(np.array(list(map(len, parts))))
+        self.is_remote = any(part.is_remote for part in parts)
         datasets: list[Source] = []
         self._datasets = [_place(datasets, part, _same_dataset) for part in parts]
         self._renumbered = {
@@ -75,14 +76,9 @@ class Concatenation(Source):
 
     def cells(self, column: str, rows: Ints) -> Cells:
         found = list(self._spread(rows))
-        pieces: list[Any] = [self._cells_of(place, column, own) for place, _, own in found]
-        if len(pieces) < 2:
-            return pieces[0] if pieces else self.schema[column].no_cells()
-        order = np.concatenate([which for _, which, _ in found]).argsort(kind="stable")
-        if not self.schema[column].varies:
-            return np.concatenate(pieces).take(order, axis=0)
-        facts = np.concatenate([piece.facts for piece in pieces])
-        return Blobs.of([view for piece in pieces for view in piece.views()], facts).take(order)
+        pieces = [self._cells_of(place, column, own) for place, _, own in found]
+        places: list[Any] = [which for _, which, _ in found]
+        return joined(pieces, places) if pieces else self.schema[column].no_cells()
 
     def map_cells(self, column: str, rows: Ints, convert: Convert[T]) -> list[T]:
         if self._is_renumbered(column):

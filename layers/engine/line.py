@@ -9,8 +9,10 @@ from batchwell.layers.engine.maker import Maker
 from batchwell.layers.engine.preload import Preload
 from batchwell.layers.engine.reader import Reader
 from batchwell.layers.engine.recipe import Recipe
+from batchwell.layers.engine.streaming import Stream
 from batchwell.layers.order import Order
 from batchwell.layers.schedule import Schedule
+from batchwell.store.cells import Ints
 from batchwell.store.pool import BufferPool
 from batchwell.store.source import Source
 
@@ -46,7 +48,8 @@ class Line:
     def __init__(self, setup: Setup, delivery: Delivery, preload: Preload | None) -> None:
         self.setup, self.delivery = setup, delivery
         self.layout = Layout(setup.contents, setup.recipe, setup.forms, delivery)
-        reader = Reader(setup.source, setup.contents, setup.forms)
+        self.stream = _stream(setup, preload) if setup.source.is_remote else None
+        reader = Reader(self.stream or setup.source, setup.contents, setup.forms)
         self.maker = Maker(reader, setup.contents, setup.recipe, preload, self.layout)
         row_bytes, batch_size = _row_bytes(setup), setup.schedule.batch_size
         rows = max(PART_BYTES // row_bytes, 1)
@@ -63,6 +66,14 @@ class Line:
         # A short queue is cut finer, so that it still has work for every thread.
         self.part_rows = max(min(rows, job_rows * self.jobs // setup.threads), 1)
         self.pool = BufferPool(self.jobs + 2, delivery.allocate)
+
+
+def _stream(setup: Setup, preload: Preload | None) -> Stream:
+    def needs(rows: Ints) -> Ints:
+        return rows[~preload.holds(rows)] if preload else rows
+
+    names = list(setup.contents.kinds)
+    return Stream(setup.source, names, setup.order, setup.schedule, setup.threads, needs)
 
 
 def _row_bytes(setup: Setup) -> int:

@@ -21,7 +21,7 @@ class Prefetcher:
         self._receive = line.delivery.receiver(line.layout.scalings)
         self._jobs: deque[Job] = deque()
         self._expected: Cursor | None = None
-        self._unstarted = Cursor(0, 0)
+        self._unstarted, self._epoch = Cursor(0, 0), 0
         self._lock = threading.Lock()
 
     def get(self, cursor: Cursor, *, peek: bool = False) -> Made:
@@ -29,6 +29,7 @@ class Prefetcher:
         with self._lock:
             # Unset until the end, so that after an error or a Ctrl-C the queue starts afresh.
             expected, self._expected = self._expected, None
+            self._epoch = cursor.epoch
             if cursor != expected:
                 self._drop_jobs()
                 self._unstarted = cursor
@@ -63,6 +64,8 @@ class Prefetcher:
     def _drop_jobs(self) -> None:
         while self._jobs:
             self._jobs.pop().cancelled = True
+        if self._line.stream:
+            self._line.stream.restart()
 
     def _top_up(self) -> None:
         line = self._line
@@ -70,6 +73,9 @@ class Prefetcher:
             job = Job(line, self._unstarted, line.job_steps)
             self._jobs.append(job)
             self._unstarted = line.setup.schedule.following(Cursor(job.epoch, job.bounds[-2]))
+            if line.stream:
+                first = Cursor(self._jobs[0].epoch, self._jobs[0].bounds[0])
+                line.stream.follow(first, self._unstarted, self._epoch)
             for number in range(job.parts):
                 self._producers.submit(partial(job.run, number))
 

@@ -13,11 +13,13 @@ from batchwell.store.format.manifest import Ref, Run, read_page, totals
 from batchwell.store.format.packs import damaged
 from batchwell.store.format.steps import spelt_out
 from batchwell.store.storage import Storage
+from batchwell.store.storage.runtime import run_each
 from batchwell.store.threads import ProcessLock
 
 PLACE = np.dtype(
     [("chunk", "i8"), ("offset", "i8"), ("stored_bytes", "i8"), ("size", "i8"), ("checksum", "u8")]
 )
+REMOTE_READS = 32
 NameCells: TypeAlias = Callable[[int, int], str]
 """Says, for an error, which rows hold the cells from a first up to an end."""
 
@@ -110,11 +112,21 @@ class Locator:
         return self._chunk_slot[chunks] + cells - self._chunk_cell[chunks]
 
     def _read_pages(self, pages: Ints) -> None:
-        for page in _distinct(pages[~self._page_known[pages]]):
-            try:
-                self._add_page(page, read_page(self._storage, self._pages[page]))
-            except CorruptDataError as error:
-                raise error.within(self._name(*self._page_cell[page : page + 2])) from None
+        self._each(self._read_page, pages[~self._page_known[pages]])
+
+    def _read_tables(self, chunks: Ints) -> None:
+        self._each(self._read_table, chunks[self._chunk_slot[chunks] < 0])
+
+    def _each(self, read: Callable[[int], None], numbers: Ints) -> None:
+        if len(numbers):
+            at_once = REMOTE_READS if self._storage.is_remote else 1
+            run_each(read, np.bincount(numbers).nonzero()[0].tolist(), at_once)
+
+    def _read_page(self, page: int) -> None:
+        try:
+            self._add_page(page, read_page(self._storage, self._pages[page]))
+        except CorruptDataError as error:
+            raise error.within(self._name(*self._page_cell[page : page + 2])) from None
 
     def _add_page(self, page: int, chunks: list[Ref]) -> None:
         first = int(self._page_chunk[page])
@@ -123,16 +135,15 @@ class Locator:
         self._chunk_cell[first : first + len(chunks)] = self._page_cell[page] + cells
         self._page_known[page] = True
 
-    def _read_tables(self, chunks: Ints) -> None:
-        for chunk in _distinct(chunks[self._chunk_slot[chunks] < 0]):
-            ref, first = self.chunks[chunk], self._chunk_cell[chunk]
-            try:
-                table = read_table(self._storage, self._column, ref)
-            except CorruptDataError as error:
-                raise error.within(self._name(first, first + ref.cells)) from None
-            with self._lock:
-                if self._chunk_slot[chunk] < 0:
-                    self._add_table(chunk, table)
+    def _read_table(self, chunk: int) -> None:
+        ref, first = self.chunks[chunk], self._chunk_cell[chunk]
+        try:
+            table = read_table(self._storage, self._column, ref)
+        except CorruptDataError as error:
+            raise error.within(self._name(first, first + ref.cells)) from None
+        with self._lock:
+            if self._chunk_slot[chunk] < 0:
+                self._add_table(chunk, table)
 
     def _add_table(self, chunk: int, table: Table) -> None:
         ref, (block, slot) = self.chunks[chunk], self._filled
@@ -159,7 +170,3 @@ def _between(starts: Ints, ends: Ints) -> Ints:
     """The pieces that hold both `ends`, and all between them."""
     first, last = starts.searchsorted(ends, "right") - 1
     return np.arange(first, last + 1)
-
-
-def _distinct(numbers: Ints) -> list[int]:
-    return np.bincount(numbers).nonzero()[0].tolist() if len(numbers) else []
