@@ -66,6 +66,12 @@ class View:
     def __repr__(self) -> str:
         return f"<View: {len(self)} rows, {dict(self.schema)}>"
 
+    def _repr_html_(self) -> str:
+        """What a notebook shows: the first rows, with thumbnails."""
+        from batchwell.store.display.notebook import as_html
+
+        return as_html(self.source)
+
     def filter(self, test: str | Predicate, /) -> "View":
         """The rows that `test` is true of, such as "label == 'dog' and image.width >= 224".
 
