@@ -116,7 +116,7 @@ class Derivation:
         stop: BaseException | None = None
         with self.dataset.write(f"Derive {self.name}") as writer:
             self._prepare(writer)
-            done, deadline = [], monotonic() + self.commit_every_s
+            done, deadline = list[Ints](), monotonic() + self.commit_every_s
             while not done or monotonic() < deadline:
                 try:
                     ids, values = next(results)

@@ -26,7 +26,7 @@ sys.path.append(str(TESTS))
 from proxy import counts_at  # noqa: E402
 from servers import DUMMY_ENVIRONMENT, minio_server  # noqa: E402
 
-BATCH, CLASSES, ROUNDS, PEER_S = 64, 100, 3, 25
+BATCH, CLASSES, ROUNDS, PEER_S = 64, 100, 3, 15
 BUCKET = "s3://public"
 
 
@@ -94,7 +94,7 @@ def lance(workers):
     from torch.utils.data import default_collate
 
     def loader():
-        table = lance.dataset(f"{BUCKET}/photos.lance", storage_options={"allow_http": "true"})
+        table = lance.dataset(f"{BUCKET}/photos.lance")
         rows, ahead = np.random.default_rng(0).permutation(table.count_rows()), deque()
         with ThreadPoolExecutor(workers) as pool:
             for at in range(0, len(rows) + workers * BATCH, BATCH):
@@ -108,6 +108,7 @@ def lance(workers):
 
 
 def _run(contestant, limit_s, pipe):
+    os.setpgid(0, 0)  # So that its workers can be ended with it.
     multiprocessing.set_start_method("fork", force=True)
     epoch, batches = contestant(), []
     began = time.perf_counter()
@@ -121,15 +122,10 @@ def _run(contestant, limit_s, pipe):
     os.killpg(0, 9)
 
 
-def _leader(*arguments):
-    os.setpgid(0, 0)
-    _run(*arguments)
-
-
 def cold_epoch(contestant, limit_s):
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_leader, args=(contestant, limit_s, theirs))
+    process = context.Process(target=_run, args=(contestant, limit_s, theirs))
     process.start()
     theirs.close()
     result = ours.recv()
@@ -172,7 +168,8 @@ def main(photos, count, scratch):
     ours, servers = sorted(os.sched_getaffinity(0))[:2]
     files = photo_folder(photos, scratch, 1)[1]
     files = [files[number % len(files)] for number in range(count)]
-    os.environ |= DUMMY_ENVIRONMENT | {"SCRATCH": str(scratch), "AWS_REGION": "us-east-1"}
+    os.environ |= DUMMY_ENVIRONMENT | {"SCRATCH": str(scratch), "PYTHONWARNINGS": "ignore"}
+    os.environ |= {"AWS_REGION": "us-east-1", "AWS_ALLOW_HTTP": "true"}
     os.sched_setaffinity(0, {servers})
     with minio_server(scratch) as port:
         command = [sys.executable, TESTS / "proxy.py", str(port), "--delay-s", "0.03"]
@@ -192,6 +189,7 @@ def race(url, shards, size, scratch):
         "batchwell, from a disk": partial(batchwell, scratch / "local.well"),
         "batchwell": partial(batchwell, f"{BUCKET}/photos.well"),
         "peer: WebDataset, 2 workers": partial(webdataset, shards, 2),
+        "peer: LitData, 1 worker": partial(litdata, 1),
         "peer: LitData, 2 workers": partial(litdata, 2),
         "peer: Lance, 4 batches ahead": partial(lance, 4),
     }

@@ -19,7 +19,8 @@ class Lanes(NamedTuple):
     and a rank has whole runs to itself if the number of ranks divides the number of lanes.
     """
 
-    count: int
+    width: int
+    """How many lanes there are."""
     run_rows: int
 
     @classmethod
@@ -34,10 +35,10 @@ class Lanes(NamedTuple):
     def on_tape(self, positions: Ints, rows: int) -> Ints:
         """Where an epoch's positions lie on the tape."""
         shifted = (positions + self._shift) % rows
-        steps, lanes = np.divmod(shifted % self._round_rows, self.count)
+        steps, lanes = np.divmod(shifted % self._round_rows, self.width)
         first = shifted - shifted % self._round_rows
         # The last round is short, and its rows are shared out as evenly as they go.
-        each, extra = np.divmod(np.minimum(rows - first, self._round_rows), self.count)
+        each, extra = np.divmod(np.minimum(rows - first, self._round_rows), self.width)
         return np.asarray(first + lanes * each + np.minimum(lanes, extra) + steps)
 
     def round_end(self, position: int, rows: int) -> int:
@@ -48,9 +49,9 @@ class Lanes(NamedTuple):
 
     @property
     def _round_rows(self) -> int:
-        return self.count * self.run_rows
+        return self.width * self.run_rows
 
     @property
     def _shift(self) -> int:
         """An epoch starts near the end of a round, so that its first batch waits for little."""
-        return self.count * (self.run_rows * 3 // 4)
+        return self.width * (self.run_rows * 3 // 4)

@@ -201,7 +201,7 @@ class Loader:
         order, lanes = self.setup.order, None
         if stated is not None and len(stated):
             lanes = Lanes(*(whole("The state's lanes", number) for number in stated[:2]))
-            if order.kind != "shuffled" or lanes.count * lanes.run_rows > order.rows:
+            if order.kind != "shuffled" or lanes.width * lanes.run_rows > order.rows:
                 raise OptionError(f"The state's lanes {stated} do not fit this loader.")
         if lanes != order.lanes:
             if self._prefetcher:

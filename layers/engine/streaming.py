@@ -25,7 +25,7 @@ cost a request for its labels."""
 
 def whole_and_streamed(source: Source, names: Sequence[str]) -> tuple[list[str], list[str]]:
     """The columns that are read whole, and those read ahead. Recordings are read in parts."""
-    whole, streamed, room = [], [], SMALL_COLUMNS_BYTES
+    whole, streamed, room = list[str](), list[str](), SMALL_COLUMNS_BYTES
     names = [n for n in names if n in source.schema and not isinstance(source.schema[n], MediaType)]
     for name in sorted(names, key=source.row_bytes):
         room -= source.row_bytes(name) * len(source)

@@ -44,7 +44,7 @@ class WebDataset(Source):
         self._keys = b"\0" + b"".join(shard.keys for shard in shards)
         self._key_bounds = np.flatnonzero(np.frombuffer(self._keys, np.uint8) == 0)
         self._stamps = list(map(self._stamp, range(len(shards))))
-        self.is_remote = storage.is_remote
+        self.is_remote = location.is_remote
         self.schema = {name: c.type for name, c in self._columns.items()} | {"key": Text()}
         ends = np.array([shard.end for shard in shards])
         self._stream = Stream(self._storage, self._names, ends)

@@ -12,23 +12,8 @@ from formats.databases import FIXTURES
 from sources.samples import folder
 
 import batchwell as bw
-from batchwell.cli import main
 
 COMMAND = [sys.executable, "-c", "from batchwell.cli import main; main()"]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs the command beside a folder `pets`, and gives its status, output and errors."""
-    folder(tmp_path / "pets", "cat/a.jpg", "cat/b.jpg", "dog/c.jpg")
-    monkeypatch.chdir(tmp_path)
-
-    def run(*args):
-        with pytest.raises(SystemExit) as stop:
-            main(list(args))
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_ingest_info_and_log_print_the_dataset(run):

@@ -54,13 +54,13 @@ def test_lanes_give_every_row_once_in_rounds_of_whole_runs(seed):
     rng = np.random.default_rng(seed)
     for _ in range(40):
         some = Lanes(*rng.integers(1, 13, 2).tolist())
-        rows = int(some.count * some.run_rows * rng.uniform(1, 6))
+        rows = int(some.width * some.run_rows * rng.uniform(1, 6))
         found = order(rows, some, seed).at(3, np.arange(2 * rows))[0]
         assert sorted(found[:rows]) == sorted(found[rows:]) == list(range(rows))
         assert np.array_equal(found[rows:], order(rows, some, seed).at(4, np.arange(rows))[0])
         start = some.round_end(0, rows)
-        if (end := some.round_end(start % rows, rows)) - start == some.count * some.run_rows:
-            runs = found[start:end].reshape(-1, some.count)
+        if (end := some.round_end(start % rows, rows)) - start == some.width * some.run_rows:
+            runs = found[start:end].reshape(-1, some.width)
             assert (np.diff(runs, axis=0) % rows == 1).all()
 
 
@@ -91,7 +91,7 @@ def test_each_rank_fetches_only_its_share(remote, proxy, ranks):
     for rank in range(ranks):
         before = proxy.bytes_down
         rows += rows_of(loader(remote, 4, shard=(rank, ranks)))
-        assert proxy.bytes_down - before < 1.25 * ROWS * ROW_BYTES / ranks
+        assert proxy.bytes_down - before < 1.4 * ROWS * ROW_BYTES / ranks  # With the next epoch's start.
     assert sorted(rows) == list(range(ROWS))
 
 
