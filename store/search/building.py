@@ -21,7 +21,12 @@ from batchwell.store.format.stored_column import StoredColumn
 from batchwell.store.history.head import Head
 from batchwell.store.history.landing import Landing
 from batchwell.store.progress import Advance, progress_bar
-from batchwell.store.search.effort import SAMPLE, measure_effort
+from batchwell.store.search.effort import (
+    LARGEST_SAMPLE,
+    LEAST_EFFORT,
+    SMALLEST_SAMPLE,
+    measure_effort,
+)
 from batchwell.store.search.graph import Graph
 from batchwell.store.search.metrics import METRICS, Metric
 from batchwell.store.search.plans import held_rows, vectors_of
@@ -47,7 +52,8 @@ def create_index(head: Head, column: str, metric: Metric | None, *, progress: bo
         if graph and not len(new):
             is_current = _with_index(stored, old).type == stored.type
             return head if is_current else _commit(head, landing, column, old, message)
-        least, graph = old["effort"] if graph else 0, graph or Graph(metric, vectors.dimensions)
+        least = old["effort"] if graph else LEAST_EFFORT
+        graph = graph or Graph(metric, vectors.dimensions)
         with progress_bar("Indexing", len(new), progress) as advance:
             effort = _grow(graph, snapshot, vectors, new, least, advance)
         index = graph.stored(landing.packs) | {"effort": effort}
@@ -76,14 +82,10 @@ def _reusable(snapshot: Snapshot, vectors: Vectors, metric: Metric) -> Graph | N
 
 
 def _grow(
-    graph: Graph, snapshot: Snapshot, vectors: Vectors, rows: Ints, least: int, advance: Advance
-) -> int:
+    graph: Graph, snapshot: Snapshot, vectors: Vectors, rows: Ints, least: float, advance: Advance
+) -> float:
     """Adds `rows`, and returns the effort that a search then needs, which is at `least` that."""
-    entries = graph.reserve(snapshot, vectors.column, rows)
-    # A row that the graph holds is an easier query than a new one, so the sample goes in last.
-    held_out = np.zeros(len(rows), bool)
-    size = min(SAMPLE, len(rows), len(graph.entries) // 10)
-    held_out[np.random.default_rng(0).choice(len(rows), size, replace=False)] = True
+    before, entries = len(graph.entries), graph.reserve(snapshot, vectors.column, rows)
 
     def add(which: Any) -> None:
         for block in vectors.stream(rows[which], entries[which], graph.metric):
@@ -92,6 +94,11 @@ def _grow(
                 graph.add(numbers, block.vectors[slots], lengths)
                 advance(len(numbers))
 
+    if (size := min(LARGEST_SAMPLE, len(rows), len(graph.entries) // 10)) < SMALLEST_SAMPLE:
+        add(slice(None))
+        # Too few to measure by. At worst, the effort has to grow as the graph does.
+        return least * len(graph.entries) / before if before else least
+    held_out = np.random.default_rng(0).permutation(len(rows)) < size
     add(~held_out)
     places = graph.rows_in(snapshot, vectors.column)
     places[entries[held_out]] = -1

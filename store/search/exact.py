@@ -9,7 +9,7 @@ from batchwell.store.cells import Ints
 from batchwell.store.search import kernels
 from batchwell.store.search.forks import this_thread
 from batchwell.store.search.metrics import METRICS, Floats, Metric
-from batchwell.store.search.nearest import Nearest, lengths_of
+from batchwell.store.search.nearest import Nearest
 from batchwell.store.search.vectors import Block, Vectors
 
 QUERIES_AT_ONCE = 1024
@@ -39,9 +39,9 @@ class Probes(NamedTuple):
         scales, offsets = np.ones_like(lengths) if metric == "cosine" else lengths, 0 * lengths
         if metric == "l2":
             centre = vectors.centre
-            lengths = lengths_of(queries := queries - centre)
+            lengths = np.linalg.norm(queries := queries - centre, axis=1)
             error = kernels.ROUNDING * (vectors.dimensions + 8)
-            margins = error * lengths * (lengths + 2 * lengths_of(centre[None]))
+            margins = error * lengths * (lengths + 2 * np.linalg.norm(centre))
             offsets = lengths * lengths + 2 * np.einsum("ij,j->i", queries, centre) - margins
             scales = 2 * lengths
         units = queries / -np.where(lengths, lengths, 1)[:, None]

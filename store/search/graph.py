@@ -1,7 +1,9 @@
 """An hnswlib graph, which rows its entries stand for, and its stored form."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +12,9 @@ from batchwell.store.cells import Bytes, Ints
 from batchwell.store.errors import CorruptDataError, MissingExtraError, StorageError
 from batchwell.store.format.packs import PackWriter, Span
 from batchwell.store.format.steps import spelt_out
+from batchwell.store.native.jit import helper, quick
 from batchwell.store.search.forks import this_thread
-from batchwell.store.search.metrics import LONGEST, Floats, Metric
+from batchwell.store.search.metrics import COSINE, L2, LONGEST, Floats, Metric
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.storage import Storage
 from batchwell.store.threads import map_in_order, usable_cores
@@ -26,23 +29,27 @@ _ENTRY = np.dtype([("id", "<i8"), ("stamp", "<i8")])
 _UPPER = np.dtype([("count", "<u4"), ("links", "<u4", LINKS)])
 
 
-def embedded(vectors: Floats, lengths: Floats, metric: Metric, *, queries: bool) -> Floats:
-    """Vectors as the graph takes them. hnswlib scores by 1 - a . b, or by squared distance.
+@quick
+def _embed(vectors: Floats, lengths: Floats, length: float, points: Floats) -> None:
+    """Gives each of `vectors` that `length`, or with 0 keeps its own."""
+    for row in range(len(vectors)):
+        factor = length / lengths[row] if length and lengths[row] else 1.0
+        for at in range(vectors.shape[1]):
+            points[row, at] = vectors[row, at] * factor
 
-    The 1 would swallow small products. So cosine goes by the distance of unit vectors, and a query
-    for dot is made as long as can be.
-    """
-    if metric == "cosine":
-        vectors = vectors / lengths[:, None]
-    elif metric == "dot" and queries:
-        vectors = vectors / np.where(lengths, lengths, 1)[:, None] * LONGEST
-    return vectors.astype(np.float32, copy=False)
+
+@helper
+def distance_of(score: float, query_length: float, metric: int) -> Any:
+    """Undoes `Graph._points`."""
+    if metric == COSINE:
+        return min(score / 2.0, 2.0)
+    return math.sqrt(np.float64(score)) if metric == L2 else (score - 1.0) * query_length / LONGEST
 
 
 class Graph:
     """Entry n is the value that the row `entries["id"][n]` had under `entries["stamp"][n]`.
 
-    Entries are only ever added. Walks are safe across threads and `fork`, while none is.
+    Entries are only ever added. Walks are safe across threads and `fork`, once that is done.
     """
 
     def __init__(self, metric: Metric, dimensions: int) -> None:
@@ -72,24 +79,36 @@ class Graph:
         return np.arange(len(self.entries) - len(rows), len(self.entries))
 
     def add(self, entries: Ints, vectors: Floats, lengths: Floats) -> None:
-        self.native.add_items(embedded(vectors, lengths, self.metric, queries=False), entries)
+        self.native.add_items(self._points(vectors, lengths, queries=False), entries)
 
-    def walk(self, queries: Floats, lengths: Floats, width: int) -> tuple[Ints, Floats] | None:
-        """Each query's `width` nearest entries and their scores, unless fewer can be reached."""
-        points = embedded(queries, lengths, self.metric, queries=True)
-        try:
-            with this_thread.no_fork:
-                walked: tuple[Ints, Floats] = self.native.knn_query(points, width)
-        except RuntimeError:  # Many equal vectors link only to each other.
-            return None
-        return walked
+    def walk(self, queries: Floats, lengths: Floats, width: int) -> tuple[Ints, Floats]:
+        """Each query's `width` nearest entries, and their scores: infinite if it reaches fewer."""
+        points = self._points(queries, lengths, queries=True)
+        with suppress(RuntimeError), this_thread.no_fork:
+            return cast(tuple[Ints, Floats], self.native.knn_query(points, width))
+        entries = np.zeros((len(points), width), np.uint64)
+        scores = np.full(entries.shape, np.inf, np.float32)
+        for at, point in enumerate(points if len(points) > 1 else ()):
+            with suppress(RuntimeError), this_thread.no_fork:
+                entries[at], scores[at] = self.native.knn_query(point, width)
+        return cast(Ints, entries), scores
+
+    def _points(self, vectors: Floats, lengths: Floats, *, queries: bool) -> Floats:
+        """Vectors as hnswlib takes them. It scores by squared distance, or by 1 - a . b.
+
+        The 1 would swallow small products. So cosine goes by the distance of unit vectors, and a
+        query for dot is made as long as can be.
+        """
+        length = LONGEST if queries and self.metric == "dot" else float(self.metric == "cosine")
+        _embed(vectors, lengths, length, points := np.empty(vectors.shape, np.float32))
+        return points
 
     def stored(self, packs: PackWriter) -> dict[str, Any]:
         """What `StoredColumn.index` needs to `load` it."""
         [state], count = self.native.__getstate__(), len(self.entries)
         arrays = self.entries, state["element_levels"][:count], state["data_level0"]
         spans = [
-            list(packs.add(array.view(np.uint8)[at : at + BLOCK_BYTES].data))
+            list(packs.add(array.view(np.uint8)[at : at + BLOCK_BYTES].tobytes()))
             for array in (*arrays, state["link_lists"])
             for at in range(0, array.nbytes, BLOCK_BYTES)
         ]
@@ -100,7 +119,7 @@ class Graph:
     @classmethod
     def load(cls, storage: Storage, index: Mapping[str, Any], dimensions: int) -> "Graph":
         if index["format"] != FORMAT:
-            raise StorageError(f"Its format is {index['format']!r}, which this batchwell lacks.")
+            raise StorageError(f"This batchwell has no index {index['format']!r}. Upgrade it.")
         graph, count = cls(index["metric"], dimensions), index["entries"]
         if not count:
             return graph
@@ -158,5 +177,6 @@ def _read(storage: Storage, spans: list[Span]) -> Bytes:
         return np.empty(0, np.uint8)
     data, at = np.empty(sum(span.expanded_bytes for span in spans), np.uint8), 0
     for block in map_in_order(lambda span: span.read(storage), spans):
-        data.data[at : (at := at + len(block))] = block
+        data.data[at : at + len(block)] = block
+        at += len(block)
     return data

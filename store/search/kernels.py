@@ -1,19 +1,16 @@
-"""The inner loops of search.
-
-A query's best rows so far are a heap, with the worst first: one row of `distances` and the same
-row of `found`. Of two rows at one distance the earlier is better, whichever was offered first.
-"""
+"""The inner loops of a scan."""
 
 import math
 from typing import Any
 
-import numba
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from batchwell.store.cells import Ints
-from batchwell.store.native.jit import helper, kernel, quick, routine
-from batchwell.store.native.simd import prefetch
-from batchwell.store.search.metrics import COSINE, L2, LONGEST, Floats
+from batchwell.store.native.jit import helper, kernel
+from batchwell.store.native.simd import get, prefetch
+from batchwell.store.search.metrics import COSINE, L2, Floats
+from batchwell.store.search.nearest import offer, square, summing
 
 STRIP = 64
 """How many rows are ruled out at once."""
@@ -23,11 +20,8 @@ TINY = float(np.finfo(np.float32).tiny)
 ROUNDING = 4 * float(np.finfo(np.float64).eps)
 """More than each term adds to the relative error of the few float64 sums behind a bound."""
 
-# A sum takes vector instructions only if its terms may be added in any order.
-_summing: Any = numba.njit(fastmath={"reassoc"}, _nrt=False, error_model="numpy")
 
-
-@_summing  # type: ignore[untyped-decorator]
+@summing
 def _dot(a: Floats, b: Floats) -> Any:
     total = np.float32(0)
     for at in range(len(a)):
@@ -35,68 +29,40 @@ def _dot(a: Floats, b: Floats) -> Any:
     return total
 
 
-@_summing  # type: ignore[untyped-decorator]
-def _sums(vector: Floats, other: Floats) -> Any:
-    """In float64: the product of the two, the square of each, and that of their difference."""
-    product = square = other_square = apart = 0.0
+@summing
+def _squared_apart(vector: Floats, other: Floats) -> Any:
+    total = 0.0
+    for at in range(len(vector)):
+        total += (vector[at] - other[at]) ** 2
+    return total
+
+
+@summing
+def _cosine(vector: Floats, other: Floats) -> Any:
+    """In one loop, so that the sums agree to the bit for equal vectors."""
+    product = own_square = other_square = 0.0
     for at in range(len(vector)):
         a, b = np.float64(vector[at]), other[at]
         product += a * b
-        square += a * a
+        own_square += a * a
         other_square += b * b
-        apart += (a - b) * (a - b)
-    return product, square, other_square, apart
+    return product / math.sqrt(own_square * other_square)
 
 
 @helper
 def _distance(vector: Floats, query: Floats, metric: int) -> Any:
-    product, square, query_square, apart = _sums(vector, query)
+    """In float64, as the query is."""
     if metric == COSINE:
-        return min(max(1 - product / math.sqrt(square * query_square), 0.0), 2.0)
-    return math.sqrt(apart) if metric == L2 else 0 - product
-
-
-@helper
-def _is_better(distance: float, row: int, other_distance: float, other_row: int) -> bool:
-    return distance < other_distance or (distance == other_distance and row < other_row)
-
-
-@routine
-def _replace_worst(distances: Floats, found: Ints, size: int, distance: float, row: int) -> None:
-    at = 0
-    while 2 * at + 1 < size:
-        child, other = 2 * at + 1, min(2 * at + 2, size - 1)
-        if _is_better(distances[child], found[child], distances[other], found[other]):
-            child = other
-        if not _is_better(distance, row, distances[child], found[child]):
-            break
-        distances[at], found[at], at = distances[child], found[child], child
-    distances[at], found[at] = distance, row
-
-
-@helper
-def _offer(distances: Floats, found: Ints, distance: float, row: int) -> None:
-    if _is_better(distance, row, distances[0], found[0]):
-        _replace_worst(distances, found, len(found), distance, row)
-
-
-@quick
-def sort_heaps(distances: Floats, found: Ints) -> None:
-    """Puts each heap in order, best first."""
-    for query in range(len(found)):
-        heap, rows = distances[query], found[query]
-        for last in range(len(rows) - 1, 0, -1):
-            distance, row = heap[last], rows[last]
-            heap[last], rows[last] = heap[0], rows[0]
-            _replace_worst(heap, rows, last, distance, row)
+        return min(max(1 - _cosine(vector, query), 0.0), 2.0)
+    return math.sqrt(_squared_apart(vector, query)) if metric == L2 else 0 - _dot(vector, query)
 
 
 @kernel
 def measure(vectors: Floats, centre: Floats, lengths: Floats, spreads: Floats) -> None:
     """Notes each vector's length, and its squared distance from `centre`."""
     for at in range(len(vectors)):
-        _, square, _, spreads[at] = _sums(vectors[at], centre)
-        lengths[at] = math.sqrt(square)
+        lengths[at] = math.sqrt(square(vectors[at]))
+        spreads[at] = _squared_apart(vectors[at], centre)
 
 
 @kernel
@@ -109,6 +75,17 @@ def multiply_scattered(probes: Floats, vectors: Floats, slots: Ints, products: F
             prefetch(vectors, coming + line)
         for query in range(len(probes)):
             products[query, at] = _dot(vectors[slots[at]], probes[query])
+
+
+@helper
+def _within(terms: Any, first: int, count: int, limit: float) -> Any:
+    """A bit for each of these rows: whether the least that it can score is within `limit`."""
+    products, spreads, lengths, scale, per_spread, per_length = terms
+    bits = np.int64(0)
+    for at in range(count):
+        least = scale * get(products, first + at) + per_spread * get(spreads, first + at)
+        bits |= np.int64(least + per_length * get(lengths, first + at) <= limit) << at
+    return bits
 
 
 @kernel
@@ -138,61 +115,13 @@ def sift(
                 per_length += 1 - worst
             else:
                 limit += (worst * worst if metric == L2 else worst) - offsets[query]
-            strip = slice(first, first + STRIP)
-            product, length, spread = products[query][strip], lengths[strip], spreads[strip]
-            hopeful = 0
-            for at in range(len(product)):
-                least = scale * product[at] + per_spread * spread[at] + per_length * length[at]
-                hopeful |= np.int64(least <= limit) << at
-            for at in range(len(product) if hopeful else 0):
-                if hopeful >> at & 1:
-                    distance = _distance(vectors[slots[first + at]], queries[query], metric)
-                    _offer(heap, found[query], distance, positions[first + at])
-
-
-@quick
-def accept(
-    walked: tuple[Ints, Floats],
-    places: Ints,
-    lengths: Floats,
-    metric: int,
-    reach: float,
-    distances: Floats,
-    found: Ints,
-    needed: Ints,
-) -> int:
-    """Offers each query the graph's entries that were walked for it, and have `places`.
-
-    A walk is trusted only for its first 1 / `reach`. A query whose answer lies further on gets
-    nothing, and the width of walk that it `needed`. It returns how many are left like that.
-    """
-    entries, scores = walked
-    width, k, left = entries.shape[1], found.shape[1], 0
-    for query in range(len(entries)):
-        heap, rank, matches = distances[query], 0, 0
-        while rank < width and matches < k:
-            if _from_score(scores[query, rank], lengths[query], metric) > heap[0]:
-                matches = k
+            terms = products[query], spreads, lengths, scale, per_spread, per_length
+            if first + STRIP <= len(slots):  # With a constant count, the loop is unrolled.
+                hopeful = _within(terms, first, STRIP, limit)
             else:
-                matches += places[entries[query, rank]] >= 0
-                rank += 1
-        needed[query] = int(reach * rank * k / max(matches, 0.5)) + (matches < k)
-        if needed[query] > width:
-            left += 1
-            continue
-        for at in range(width):  # Past `rank` too, for ties.
-            distance = _from_score(scores[query, at], lengths[query], metric)
-            if distance > heap[0]:
-                break
-            position = places[entries[query, at]]
-            if position >= 0:
-                _offer(heap, found[query], distance, position)
-    return left
-
-
-@helper
-def _from_score(score: float, query_length: float, metric: int) -> Any:
-    """The distance for a score of the graph's. See `graph.embedded`."""
-    if metric == COSINE:
-        return min(score / 2.0, 2.0)
-    return math.sqrt(np.float64(score)) if metric == L2 else (score - 1.0) * query_length / LONGEST
+                hopeful = _within(terms, first, len(slots) - first, limit)
+            while hopeful:
+                row = first + trailing_zeros(hopeful)
+                hopeful &= hopeful - 1
+                distance = _distance(vectors[slots[row]], queries[query], metric)
+                offer(heap, found[query], distance, positions[row])

@@ -1,7 +1,6 @@
 """How a view is searched. That is worked out once, and lasts as long as the view."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, proxy
 
@@ -32,11 +31,11 @@ class _Notes(dict[Hashable, Any]):
     def __init__(self) -> None:
         self.lock = ProcessLock()
 
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once(self, key: Hashable, make: Callable[..., T], *arguments: Any) -> T:
         if key not in self:
             with self.lock:
                 if key not in self:
-                    self[key] = make()
+                    self[key] = make(*arguments)
         found: T = self[key]
         return found
 
@@ -50,11 +49,11 @@ def _notes_on(owner: object) -> _Notes:
 
 
 def vectors_of(source: Source, column: str) -> Vectors:
-    return _notes_on(source).once(("vectors", column), partial(Vectors, source, column))
+    return _notes_on(source).once(("vectors", column), Vectors, source, column)
 
 
 def plan_of(source: Source, column: str) -> "Plan":
-    return _notes_on(source).once(("plan", column), partial(Plan, source, column))
+    return _notes_on(source).once(("plan", column), Plan, source, column)
 
 
 def held_rows(source: Source, column: str, rows: Ints) -> Ints:
@@ -64,12 +63,12 @@ def held_rows(source: Source, column: str, rows: Ints) -> Ints:
 
 
 class Plan:
+    """The search of one column of one view."""
+
     def __init__(self, source: Source, column: str) -> None:
         self.shape, self._column = vector_shape(source.schema, column), column
-        self.parts = [Part(base, column, *rows) for base, *rows in _parts(source) if len(rows[0])]
-        self._metrics: set[Metric] = {
-            index["metric"] for base, *_ in _parts(source) if (index := _index(base, column))
-        }
+        self.parts = [Part(base, column, *rows) for base, *rows in _parts(source)]
+        self._metrics: set[Metric] = {part.index["metric"] for part in self.parts if part.index}
 
     def default_metric(self) -> Metric:
         if len(self._metrics) > 1:
@@ -92,37 +91,34 @@ def _parts(source: Source) -> Iterator[tuple[Source, Ints, Ints]]:
         yield part, rows[positions] - first, positions
 
 
-def _index(base: Source, column: str) -> Mapping[str, Any] | None:
-    return base.root.columns[column].index if isinstance(base, Snapshot) else None
-
-
 class Part:
     """The rows of a view that come from one source. It reads nothing until it has to."""
 
     def __init__(self, base: Source, column: str, rows: Ints, positions: Ints) -> None:
         held = held_rows(base, column, rows)
         self._rows, self._positions = rows[held], positions[held]
-        self._vectors, self._index = vectors_of(base, column), _index(base, column)
+        self._vectors = vectors_of(base, column)
+        self.index = base.root.columns[column].index if isinstance(base, Snapshot) else None
         self._base_notes, self._notes = proxy(_notes_on(base)), _Notes()
 
-    def search(self, nearest: Nearest, effort: int | None, *, exact: bool) -> None:
-        metric, index, (count, k) = nearest.metric, self._index, nearest.found.shape
+    def search(self, nearest: Nearest, effort: float | None, *, exact: bool) -> None:
+        metric, index, dimensions = nearest.metric, self.index, self._vectors.dimensions
+        count, k = nearest.found.shape
         if not len(self._rows):
             return
         if index and index["entries"] and index["metric"] == metric and not exact:
             effort, share = effort or index["effort"], min(len(self._rows) / index["entries"], 1)
-            if first_width(k, effort, share) <= widest(len(self._rows), count):
+            if first_width(k, effort, share) <= widest(len(self._rows), dimensions, count):
                 self._search_graph(nearest, effort)
                 return
         self._scan(("all", metric), slice(None), metric).search(nearest)
 
-    def _search_graph(self, nearest: Nearest, effort: int) -> None:
+    def _search_graph(self, nearest: Nearest, effort: float) -> None:
         walk, walked, others = self._notes.once("walk", self._walk)
         if len(others):
             self._scan("others", others, nearest.metric).search(nearest)
-        if walk.rows and len(
-            left := walk.search(nearest, effort, widest(walk.rows, len(nearest.found)))
-        ):
+        limit = widest(walk.rows, self._vectors.dimensions, len(nearest.found))
+        if walk.rows and len(left := walk.search(nearest, effort, limit)):
             self._scan("walked", walked, nearest.metric).search(some := nearest.of(left))
             nearest.put(left, some)
 
@@ -134,7 +130,7 @@ class Part:
     def _walk(self) -> tuple[Walk, Ints, Ints]:
         """Also which rows it answers for; and the others: new, changed, or in the view twice."""
         key = "graph", self._vectors.column
-        graph, rows = self._base_notes.once(key, partial(_graph, self._vectors))
+        graph, rows = self._base_notes.once(key, _graph, self._vectors)
         which = np.full(len(self._vectors.source) + 1, -1)  # The last is for entries of no row.
         which[self._rows] = np.arange(len(self._rows))
         which = which[rows]

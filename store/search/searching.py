@@ -9,23 +9,23 @@ import numpy as np
 from batchwell.store.cells import Ints
 from batchwell.store.columns.array import exactly
 from batchwell.store.errors import DataError, OptionError, one_of, whole
-from batchwell.store.search import kernels
-from batchwell.store.search.metrics import METRICS, Floats, Metric, check_lengths
-from batchwell.store.search.nearest import NO_ROW, Nearest
+from batchwell.store.search.metrics import METRICS, Floats, Metric
+from batchwell.store.search.nearest import NO_ROW, Nearest, sort_heaps
 from batchwell.store.search.plans import plan_of
 from batchwell.store.selection import Selection
+from batchwell.store.source import Source
 from batchwell.store.view import View
 
 
 class Hits(View):
-    """Rows that a search found, nearest first, and their `distances`, as do slices and filters."""
+    """Rows that a search found, nearest first. Slices and filters of it keep their `distances`."""
 
-    def __init__(self, view: View, rows: Ints, distances: Floats) -> None:
-        super().__init__(Selection(view.source, rows), splits=view.splits)
+    def __init__(self, source: Source, rows: Ints, distances: Floats, splits: int) -> None:
+        super().__init__(Selection(source, rows), splits=splits)
         self.distances = distances
 
     def _of(self, rows: Ints) -> "Hits":
-        return Hits(self, rows, self.distances[rows])
+        return Hits(self.source, rows, self.distances[rows], self.splits)
 
 
 def search(
@@ -38,21 +38,24 @@ def search(
     effort: int | None,
     exact: bool,
 ) -> Hits | list[Hits]:
-    view = View(view.source, splits=view.splits)  # Another thread's write may move a dataset.
-    plan = plan_of(view.source, column)
-    one_of("metric", metric := plan.default_metric() if metric is None else metric, METRICS)
-    k = min(whole("k", k), max(len(view), 1))
-    effort = None if effort is None else whole("effort", effort)
+    source, splits = view.source, view.splits  # Another thread's write may move a dataset.
+    plan = plan_of(source, column)
+    if (metric := plan.default_metric() if metric is None else metric) not in METRICS:
+        one_of("metric", metric, METRICS)
+    k = min(k if type(k) is int and k > 0 else whole("k", k), len(source) or 1)
+    effort = None if effort is None else whole("effort", effort, 1, 2**31)
     queries, single = _queries(query, column, plan.shape)
-    nearest = Nearest.empty(metric, queries, k, _limit(max_distance))
-    check_lengths(nearest.lengths, metric, lambda at: "The query" if single else f"Query {at}")
+    name = "The query" if single else "Query {}"
+    nearest = Nearest.empty(metric, queries, k, _limit(max_distance), name.format)
     for part in plan.parts if len(queries) else ():
         part.search(nearest, effort, exact=exact)
-    kernels.sort_heaps(nearest.distances, nearest.found)
+    sort_heaps(nearest.distances, nearest.found)
     hits = []
-    for rows, distances in zip(nearest.found, nearest.distances, strict=True):
-        count = rows.argmax() if rows[-1] == NO_ROW else k
-        hits.append(Hits(view, rows[:count], distances[:count]))
+    for at in range(len(queries)):
+        rows, distances = nearest.found[at], nearest.distances[at]
+        if rows[-1] == NO_ROW:
+            rows, distances = rows[rows != NO_ROW], distances[rows != NO_ROW]
+        hits.append(Hits(source, rows, distances, splits))
     return hits[0] if single else hits
 
 

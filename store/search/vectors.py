@@ -110,7 +110,7 @@ class Vectors:
                 raise error.within(self._name(rows[0])) from error.__cause__
             return np.concatenate([self._read(half) for half in np.array_split(rows, 2)])
         # numba would compile anew for each other kind of array.
-        return np.require(cells.reshape(len(rows), -1), self.dtype, "CAW")
+        return np.require(cells.reshape(len(rows), -1), self.dtype, ["C", "A", "W"])
 
     def _check(self, rows: Ints, lengths: Floats, metric: Metric) -> None:
         check_lengths(lengths, metric, lambda at: self._name(rows[at]))
