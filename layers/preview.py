@@ -19,7 +19,7 @@ from batchwell.store.errors import OptionError
 if TYPE_CHECKING:
     from batchwell.layers.loader import Loader
 
-MAX_SAMPLES, MAX_COLUMNS = 64, 8
+MAX_SAMPLES, CLIP_FRAMES = 64, 4
 SMALLEST_SIDE, LARGEST_SIDE = 128, 320
 
 _GAP, _LINE = 6, 16
@@ -29,25 +29,36 @@ _BACKGROUND, _PLAIN = "#16181d", "#d5d9e0"
 def preview(loader: "Loader") -> Image.Image:
     """The next batch's first 64 samples, with their masks, boxes and labels. It moves nothing.
 
-    `Normalize` is undone. Each sample shows all its images, and its masks and boxes on the first.
+    `Normalize` is undone. Each sample shows all its images, with its masks and boxes on the first,
+    and a few frames of each clip.
     """
     kinds, recipe, batch = loader.setup.contents.kinds, loader.setup.recipe, loader.peek()
     if not (images := [name for name in recipe.channels if name in batch]):
-        raise OptionError(f"A preview needs an Image column, and the batch has {list(batch)}.")
+        raise OptionError(f"A preview needs images or clips, and the batch has {list(batch)}.")
     valid = batch.get("_valid", np.ones(len(batch[images[0]]), bool))
     classes = overlays.Classes(loader.setup.source.schema.values())
     tiles, captions = [], []
     for at in np.flatnonzero(valid)[:MAX_SAMPLES].tolist():
-        shown = [_restored(batch[name][at], name, recipe) for name in images]
+        shown = [_restored(p, name, recipe) for name in images for p in _frames(batch[name][at])]
         tiles.append([_scaled(picture) for picture in shown])
         _annotate(tiles[-1][0], shown[0].size, batch, at, kinds, classes)
         captions.append(_caption(batch, at, kinds, classes))
     return _sheet(tiles, captions)
 
 
+def _frames(value: NDArray[Any] | None) -> list[NDArray[Any]]:
+    """An image, or frames from a clip's first to its last. A null is a black square."""
+    if value is None:
+        return [np.zeros((1, 1), np.uint8)]
+    if np.ndim(value) < 4:
+        return [value]
+    return list(value[np.unique(np.linspace(0, len(value) - 1, CLIP_FRAMES).round().astype(int))])
+
+
 def _restored(pixels: NDArray[Any], name: str, recipe: Recipe) -> Image.Image:
-    earlier = [s.transform for s in recipe.steps if isinstance(s, Scale) and name in s.columns]
-    normalize = recipe.normalize.get(name, earlier[-1] if earlier else None)
+    earlier = [s.export for s in recipe.steps if isinstance(s, Scale) and name in s.columns]
+    export = recipe.normalized.get(name, earlier[-1] if earlier else None)
+    normalize = export.normalize if export else None
     pixels = np.atleast_3d(pixels)
     if normalize and pixels.dtype.kind == "f" and pixels.shape[2] == recipe.channels[name]:
         a, b = normalize.scaling(pixels.shape[2])
@@ -106,7 +117,7 @@ def _sheet(tiles: list[list[Image.Image]], captions: list[list[tuple[str, str]]]
     width = max(sum(picture.width + _GAP for picture in tile) for tile in tiles)
     picture_height = max(picture.height for tile in tiles for picture in tile)
     height = picture_height + _LINE * len(captions[0]) + _GAP
-    columns = min(math.ceil(math.sqrt(len(tiles))), MAX_COLUMNS)
+    columns = min(math.ceil(math.sqrt(len(tiles) * height / width)), len(tiles))
     size = columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP
     sheet = Image.new("RGB", size, _BACKGROUND)
     for at, (tile, caption) in enumerate(zip(tiles, captions, strict=True)):

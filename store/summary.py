@@ -77,7 +77,9 @@ def _summarised(source: Source, name: str, rows: Ints) -> Values:
 def _described(type: FileType, facts: Any) -> str:
     size = f" {facts['width']}x{facts['height']}" if "width" in facts.dtype.names else ""
     time = f", {facts['duration']:.1f} s" if "duration" in facts.dtype.names else ""
-    return f"<{type.__class__.__name__}{size}{time}, {facts['size']:,} bytes>"
+    # A cell also holds the file's index. Pixels that came as an array have no file.
+    file_bytes = ("file_bytes" in facts.dtype.names and facts["file_bytes"]) or facts["size"]
+    return f"<{type.__class__.__name__}{size}{time}, {file_bytes:,} bytes>"
 
 
 def _tally(labels: Values) -> str:

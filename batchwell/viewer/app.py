@@ -57,7 +57,7 @@ def selection(request: Request) -> Response:
             "version": versions[0][1] if versions else None,
             "rows": len(found.rows),
             "total": len(found.of.view),
-            "columns": columns(found.of.view),
+            "columns": columns(found),
             "example": example_filter(found.of.view.schema),
             "diff": _diff(found),
         }
@@ -112,13 +112,12 @@ def file(request: Request) -> Response:
 def download(request: Request) -> Response:
     query, found = _query(request), _found(request)
     steps = [
-        found.change and f"{found.change} between two versions",
+        f"{found.change} between two versions" if found.change else "",
         query.filter.strip(),
-        query.like is not None and f"nearest to id {query.like} by {query.by}",
+        "" if query.like is None else f"nearest to id {query.like} by {query.by}",
     ]
-    text = selection_text(
-        found.rows.source, _catalog(request).place, "; ".join(filter(None, steps))
-    )  # type: ignore[arg-type]
+    note = "; ".join(filter(None, steps))
+    text = selection_text(found.rows.source, _catalog(request).place, note)
     headers = {"Content-Disposition": 'attachment; filename="selection.json"'}
     return Response(text, headers=headers, media_type="application/json")
 
@@ -143,7 +142,8 @@ def _catalog(request: Request) -> Catalog:
 
 def _query(request: Request) -> Query:
     given = request.query_params
-    query = Query(*(given.get(name, "") for name in ("version", "filter", "against", "change")))
+    texts: Any = {name: given.get(name, "") for name in ("version", "filter", "against", "change")}
+    query = Query(**texts)
     if "like" not in given:
         return query
     k = _number(request, "k", 1, MAX_NEAREST) if "k" in given else query.k

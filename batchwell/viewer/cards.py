@@ -9,7 +9,7 @@ import numpy as np
 import batchwell as bw
 from batchwell.store.cells import Ints
 from batchwell.store.columns.base import FileType
-from batchwell.store.display.overlays import is_drawn
+from batchwell.store.display.overlays import is_drawn, legend
 from batchwell.store.display.thumbnails import PICTURES, picture_columns
 from batchwell.store.summary import each_or_error, texts
 from batchwell.viewer.catalog import Found, Pinned
@@ -17,12 +17,13 @@ from batchwell.viewer.catalog import Found, Pinned
 Cell: TypeAlias = dict[str, Any]
 
 BRIEF_COLUMNS, BRIEF_CHARACTERS, BRIEF_BOXES = 12, 200, 100
-CHARACTERS, BOXES = 100_000, 5_000
+CHARACTERS, BOXES, MASK_NUMBERS = 100_000, 5_000, 256
 
 
-def columns(view: bw.View) -> list[dict[str, Any]]:
+def columns(found: Found) -> list[dict[str, Any]]:
     """Each column, and what the page does with it. A row's cells are in this order."""
-    pictures, brief = picture_columns(view.schema), _brief_columns(view)
+    view = found.of.view
+    pictures, brief = picture_columns(view.schema), _brief_columns(found)
     return [
         {
             "name": name,
@@ -39,7 +40,7 @@ def cards(found: Found, start: int, stop: int, *, brief: bool) -> list[dict[str,
     """Those of the rows. If `brief`, with only what the grid shows."""
     view, rows = found.of.view, found.rows[start:stop]
     ids = rows["_id"][:]
-    names = _brief_columns(view) if brief else list(view.schema)
+    names = _brief_columns(found) if brief else list(view.schema)
     cards: list[dict[str, Any]] = [{"id": id, "cells": {}, "was": {}} for id in ids.tolist()]
 
     def fill(key: str, name: str, some: Ints, of: Pinned, its_name: str) -> None:
@@ -55,16 +56,17 @@ def cards(found: Found, start: int, stop: int, *, brief: bool) -> list[dict[str,
         for name, changed in diff.changed.items():
             some = np.flatnonzero(changed.take(changed.searchsorted(ids), mode="clip") == ids)
             fill("was", name, some, old, old_names.get(name, name))
-            fill("cells", name, some[:0] if name in names else some, found.of, name)
     for card, distance in zip(cards, getattr(rows, "distances", ()), strict=False):
         card["distance"] = f"{distance:.3g}"
     return cards
 
 
-def _brief_columns(view: bw.View) -> list[str]:
-    seen = (*PICTURES, bw.Boxes, bw.Label)
-    names = [name for name, kind in view.schema.items() if isinstance(kind, seen)]
-    return [*names, *[name for name in view.schema if name not in names][:BRIEF_COLUMNS]]
+def _brief_columns(found: Found) -> list[str]:
+    """Those that are drawn or that changed, and the first few others."""
+    schema, drawn = found.of.view.schema, (*PICTURES, bw.Boxes, bw.Label)
+    changed = found.comparison.diff.changed if found.comparison else {}
+    names = [name for name in schema if isinstance(schema[name], drawn) or name in changed]
+    return [*names, *[name for name in schema if name not in names][:BRIEF_COLUMNS]]
 
 
 def _cells(of: Pinned, name: str, ids: Ints, brief: bool) -> list[Cell | None]:
@@ -88,7 +90,7 @@ def _read(of: Pinned, name: str, rows: Ints, brief: bool) -> Sequence[Cell]:
     ]
     if isinstance(kind, bw.Boxes):
         for cell, row in zip(cells, of.view[name].decode(rows), strict=True):
-            cell["boxes"] = _boxes(of, kind, row, BRIEF_BOXES if brief else BOXES)
+            cell["items"] = _boxes(of, kind, row, BRIEF_BOXES if brief else BOXES)
             cell["count"] = len(row["labels"])
     return cells
 
@@ -102,7 +104,10 @@ def _files(of: Pinned, name: str, rows: Ints, brief: bool) -> list[Cell]:
     # Only a dataset knows a file's facts without reading it.
     if source.origin or not brief:
         for cell, text in zip(cells, texts(source, name, rows), strict=True):
-            cell["text"] = text.strip("<>")
+            cell["text"] = text.strip("<>").removeprefix(cell["text"]).lstrip(", ")
+    if isinstance(kind, bw.Mask) and not brief:
+        for cell, mask in zip(cells, of.view[name].decode(rows), strict=True):
+            cell["items"], cell["count"] = _numbers(mask)
     if isinstance(kind, PICTURES) and any(map(is_drawn, source.schema.values())):
         for cell, facts in zip(cells, source.facts(name, rows), strict=True):
             cell["size"] = int(facts["width"]), int(facts["height"])
@@ -113,7 +118,16 @@ def _boxes(of: Pinned, kind: bw.Boxes, row: dict[str, Any], limit: int) -> list[
     boxes = []
     for at, number in enumerate(row["labels"][:limit].tolist()):
         text, colour = of.classes.of(kind, number)
-        fields = {field: str(row[field][at]) for field in kind.fields or ()}
         place = row["boxes"][at].astype(float).round(2).tolist()
-        boxes.append({"text": text, "colour": colour, "place": place, "fields": fields})
+        fields = (f"{field} {row[field][at]!s}" for field in kind.fields or ())
+        about = "  ".join([", ".join(f"{edge:g}" for edge in place), *fields])
+        score = f" {row['score'][at]:.2f}" if "score" in row else ""
+        boxes.append({"text": text + score, "colour": colour, "place": place, "about": about})
     return boxes
+
+
+def _numbers(mask: Any) -> tuple[list[Cell], int]:
+    """The first of the numbers that a mask holds, and how many it does."""
+    found = legend(mask)
+    items = [{"text": str(n), "colour": c, "about": f"{share:.1%}"} for n, c, share in found]
+    return items[:MASK_NUMBERS], len(items)

@@ -1,7 +1,7 @@
 """The versions that the page can show, and the rows that a query selects of one.
 
 A name such as "main" moves, so the page first turns it into a pin, which never does. All else is
-asked for by pin: a page sees one version throughout, and a browser may keep the answers for ever.
+asked for by pin: a selection is of one version throughout, and a browser may keep its pictures.
 """
 
 import secrets

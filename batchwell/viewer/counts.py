@@ -19,7 +19,7 @@ STEP_ROWS = 1 << 14
 
 def class_counts(found: Found, wanted: Callable[[], bool]) -> list[dict[str, Any]]:
     """A chart for each column of labels or boxes. It gives up once it is no longer `wanted`."""
-    charts = []
+    charts: list[dict[str, Any]] = []
     for name, kind in found.rows.schema.items():
         if isinstance(kind, bw.Label | bw.Boxes):
             try:

@@ -24,7 +24,10 @@ class Classes:
     """Names and colours. A name has one colour in all columns, however each numbers it."""
 
     def __init__(self, kinds: Iterable[ColumnType[Any]]) -> None:
-        names = (name for kind in kinds if isinstance(kind, Label | Boxes) for name in kind.names)
+        named = [kind for kind in kinds if isinstance(kind, Label | Boxes)]
+        # Boxes go first, so that their class n has the colour of a mask's number n.
+        named.sort(key=lambda kind: isinstance(kind, Label))
+        names = (name for kind in named for name in kind.names)
         self._places = {name: place for place, name in enumerate(dict.fromkeys(names))}
 
     def of(self, kind: Label | Boxes, number: int) -> tuple[str, str]:
@@ -43,13 +46,17 @@ def coloured(mask: NDArray[Any], size: tuple[int, int]) -> Image.Image:
         ((np.arange(new) + 0.5) * (old / new)).astype(np.int64)
         for old, new in zip(mask.shape, size[::-1], strict=True)
     )
-    numbers = mask.take(rows, 0).take(columns, 1).astype(np.int64)
-    ignored = 65535 if mask.dtype == np.uint16 else 255
-    places = np.where((numbers == 0) | (numbers == ignored), _CLEAR, numbers % len(PALETTE))
-    image = Image.fromarray(places.astype(np.uint8))
+    image = Image.fromarray(_places(mask.take(rows, 0).take(columns, 1)))
     image.putpalette(bytes.fromhex("".join(PALETTE).replace("#", "") + "000000"))
     image.info["transparency"] = _CLEAR
     return image
+
+
+def legend(mask: NDArray[Any]) -> list[tuple[int, str | None, float]]:
+    """Each number in a mask, with its colour if it has one, and its share of the pixels."""
+    numbers, pixels = np.unique(mask, return_counts=True)
+    colours = [(*PALETTE, None)[place] for place in _places(numbers)]
+    return list(zip(numbers.tolist(), colours, (pixels / mask.size).tolist(), strict=True))
 
 
 def draw_mask(picture: Image.Image, mask: NDArray[Any]) -> None:
@@ -85,6 +92,12 @@ def draw_tag(pen: ImageDraw.ImageDraw, at: tuple[float, float], text: str, colou
 def printable(name: str, number: int) -> str:
     """Pillow's own font has only ASCII."""
     return name[:40] if name.isascii() and name.isprintable() else f"class {number}"
+
+
+def _places(numbers: NDArray[Any]) -> NDArray[np.uint8]:
+    ignored = 65535 if numbers.dtype == np.uint16 else 255
+    places = np.where((numbers == 0) | (numbers == ignored), _CLEAR, numbers % len(PALETTE))
+    return places.astype(np.uint8)
 
 
 @cache

@@ -1,6 +1,7 @@
 """A selection file: JSON that names some rows of one version, in order. It holds no data."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -118,7 +119,7 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _located(location: str | None, file: Path) -> Any:
     if location is None or "://" in location:
         return location
-    return str(file.absolute().parent / Path(location).expanduser())
+    return str(file.absolute().parent / os.path.expanduser(location))  # noqa: PTH111 It never raises.
 
 
 def _opened(place: Place, version: int | None) -> Source:
@@ -128,7 +129,9 @@ def _opened(place: Place, version: int | None) -> Source:
         return Snapshot.open(storage_at(place.location), version)
     if is_selection(Path(place.location)):
         raise DataError('Its "source" is a selection file. Name the data itself.')
-    return open_source(place.location, labels=place.labels)
+    if isinstance(source := open_source(place.location, labels=place.labels), Snapshot):
+        raise DataError('Its "source" is a dataset, and "version" is missing.')
+    return source
 
 
 def _runs(ids: Ints) -> list[int | list[int]]:

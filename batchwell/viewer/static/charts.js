@@ -27,10 +27,11 @@ function chart({ column, bars, unlisted, error }) {
   const all = bars.map((one) => bar(one, bars[0].rows));
   const rest = all.splice(SHOWN_BARS);
   const beyond = unlisted > 0 && element("p.null", {}, `and ${number(unlisted)} rarer ones`);
+  const summary = element("summary", {}, `${number(rest.length + unlisted)} more`);
   return element("section", { "aria-label": column },
     heading,
     all.length ? all : element("p.null", {}, "None"),
-    rest.length > 0 && element("details", {}, element("summary", {}, `${number(rest.length + unlisted)} more`), rest, beyond),
+    rest.length > 0 && element("details", {}, summary, rest, beyond),
   );
 }
 

@@ -7,6 +7,7 @@ import { reveal } from "./grid.js";
 import { picture } from "./picture.js";
 import { player } from "./player.js";
 import { go } from "./state.js";
+import { switches } from "./toolbar.js";
 
 const SIDE = 1400;
 
@@ -29,11 +30,12 @@ export async function showDetail(selection, look, id) {
   for (const [name, near] of Object.entries(neighbours)) byId(name).ariaDisabled = near === null;
   byId("detail-title").textContent = `Row #${id}`;
   if (row.error) {
-    for (const part of ["position", "similar", "stage"]) fill(byId(part));
+    for (const part of ["position", "overlays", "similar", "stage"]) fill(byId(part));
     fill(byId("fields"), element("p.fault", { role: "alert" }, row.error));
   } else {
     const distance = row.distance ? `, at distance ${row.distance}` : "";
     fill(byId("position"), `${number(row.position + 1)} of ${number(selection.rows)}${distance}`);
+    fill(byId("overlays"), switches(selection.columns, look));
     fill(byId("similar"), similar(row, selection.columns));
     fill(byId("stage"), stage(row, selection.columns, look));
     fill(byId("fields"), selection.columns.map((column) => field(row, column)));
@@ -43,23 +45,23 @@ export async function showDetail(selection, look, id) {
 }
 
 function similar(row, columns) {
-  const vectors = columns.filter((column) => column.kind === "Embedding" && row.cells[column.number]);
+  const vectors = columns.filter(({ kind, number }) => kind === "Embedding" && row.cells[number]);
   return vectors.map(({ name }) => {
     const text = vectors.length > 1 ? `More like this, by ${name}` : "More like this";
-    return element("button.primary", { "data-key": name, onclick: () => go({ like: row.id, by: name }) }, text);
+    const onclick = () => go({ like: row.id, by: name });
+    return element("button.primary", { "data-key": name, onclick }, text);
   });
 }
 
-// Every picture and player. In a diff, one that changed or whose overlays did is also shown as it was.
+// Every picture and player. One that a diff changed, or whose overlays it did, is there twice.
 function stage(row, columns, look) {
   const old = { cells: { ...row.cells, ...row.was } };
-  const isShown = (column) => column === look.picture || ["Image", "Video", "Audio"].includes(column.kind);
+  const isShown = (c) => c === look.picture || ["Image", "Video", "Audio"].includes(c.kind);
   return columns.filter(isShown).flatMap((column) => {
     const overlays = column === look.picture ? look.overlays : [];
-    if (![column, ...overlays].some(({ number }) => number in row.was)) {
-      return figure(row, column, overlays, column.name);
-    }
-    return [figure(old, column, overlays, `${column.name}, before`), figure(row, column, overlays, `${column.name}, after`)];
+    const show = (which, when) => figure(which, column, overlays, column.name + when);
+    const differs = [column, ...overlays].some(({ number }) => number in row.was);
+    return differs ? [show(old, ", before"), show(row, ", after")] : show(row, "");
   });
 }
 
@@ -67,25 +69,30 @@ function figure(row, column, overlays, caption) {
   const cell = row.cells[column.number];
   const plays = cell?.query && ["Video", "Audio"].includes(column.kind);
   const body = plays ? player(cell, column) : picture(row, column, overlays, SIDE);
-  return element("figure", {}, body, element("figcaption", {}, caption));
+  return element("figure", {}, element("figcaption", {}, caption), body);
 }
 
 function field(row, column) {
-  const cell = row.cells[column.number];
-  const link = cell?.query && element("a", { href: `api/file?${cell.query}`, download: "" }, "Download");
+  const [was, cell] = [row.was[column.number], row.cells[column.number]];
+  const href = `api/file?${cell?.query}`;
   return [
     element("dt", {}, column.name, element("small", {}, column.kind)),
-    element("dd", { "data-kind": column.kind }, shown(row, column), link, cell?.boxes && boxes(cell)),
+    element("dd", { "data-kind": column.kind },
+      shown(row, column),
+      cell?.query && element("a", { href, download: "" }, "Download"),
+      was?.items && [element("h3", {}, "Before"), items(was), element("h3", {}, "After")],
+      cell?.items && items(cell),
+    ),
   ];
 }
 
-function boxes({ boxes, count }) {
-  const lines = boxes.map((box) => {
-    const fields = Object.entries(box.fields).map(([name, text]) => `  ${name} ${text}`);
-    return element("li", {}, value(box), element("span", {}, box.place.join(", "), fields));
-  });
-  const unlisted = count > boxes.length && element("li", {}, `and ${number(count - boxes.length)} more`);
-  return element("ul.boxes", {}, lines, unlisted);
+// A row's boxes, or the numbers in its mask.
+function items({ items, count }) {
+  const line = ({ text, colour, about }) =>
+    element("li", {}, value({ text, colour: colour ?? "gray" }), about);
+  const unlisted = count - items.length;
+  const more = unlisted > 0 && element("li", {}, `and ${number(unlisted)} more`);
+  return element("ul.items", {}, items.map(line), more);
 }
 
 function step(name) {
@@ -100,7 +107,7 @@ byId("close").addEventListener("click", close);
 dialog.addEventListener("cancel", close);
 dialog.addEventListener("mousedown", ({ target }) => target === dialog && close());
 dialog.addEventListener("keydown", ({ key, target, altKey, metaKey }) => {
-  if (altKey || metaKey || target instanceof HTMLMediaElement) return; // There, arrows seek.
+  if (altKey || metaKey || target.matches("video, audio, select")) return; // They use arrows.
   if (key === "ArrowLeft") step("before");
   if (key === "ArrowRight") step("after");
 });

@@ -1,14 +1,14 @@
 // The rows on screen, and no others. Pages of rows are fetched as they come into view.
 
 import { ask } from "./api.js";
-import { card, headings } from "./card.js";
+import { captionHeight, card, headings } from "./card.js";
 import { byId, clamp, element, fill, stopLoading } from "./dom.js";
 import { Scroller } from "./scroller.js";
 import { go, note } from "./state.js";
 
 const PAGE_ROWS = 48;
 const KEPT_PAGES = 8;
-const [CARD_WIDTH, CAPTION_HEIGHT, LINE_HEIGHT, GAP] = [196, 56, 38, 12];
+const [CARD_WIDTH, LINE_HEIGHT, GAP] = [196, 38, 12];
 
 const port = byId("grid");
 const content = port.appendChild(element("div"));
@@ -48,10 +48,12 @@ function layOut(at) {
   const room = port.clientWidth - gap;
   const across = look.picture ? Math.max(Math.floor(room / (CARD_WIDTH + gap)), 1) : 1;
   const width = room / across;
-  const height = look.picture ? Math.round((width - gap) * 0.75) + CAPTION_HEIGHT + gap : LINE_HEIGHT;
+  const caption = look.picture ? captionHeight(selection) : 0;
+  const height = look.picture ? Math.round((width - gap) * 0.75) + caption + gap : LINE_HEIGHT;
   layout = { across, width, height, gap };
   content.style.setProperty("--width", `${width - gap}px`);
   content.style.setProperty("--height", `${height - gap}px`);
+  content.style.setProperty("--caption", `${caption}px`);
   fill(byId("headings"), !look.picture && selection.columns && headings(selection, width));
   byId("headings").style.width = `${width}px`;
   for (const position of slots.keys()) remove(position);

@@ -6,12 +6,13 @@ import { showDetail } from "./detail.js";
 import { byId, element, fill } from "./dom.js";
 import { firstShown, showRows } from "./grid.js";
 import { go, selecting, state } from "./state.js";
-import { forgetLike, showToolbar } from "./toolbar.js";
+import { FORGET_LIKE, forgetLike, showToolbar } from "./toolbar.js";
 import { loadVersions, showVersions } from "./versions.js";
 
 const filter = byId("filter");
 const latest = latestOnly();
 let selection = null;
+let attempted = null; // It differs from the selection's after an error, and while waiting.
 let drawn = null; // The look that the grid has.
 
 async function render() {
@@ -19,7 +20,8 @@ async function render() {
   const asked = selecting();
   const isNew = asked !== selection?.asked;
   showVersions();
-  if (isNew || filter.ariaInvalid) filter.value = state().get("filter") ?? "";
+  if (asked !== attempted) filter.value = state().get("filter") ?? "";
+  attempted = asked;
   if (isNew) {
     document.body.className = "waiting";
     const answer = await ask("selection", asked, signal).catch((error) => error);
@@ -33,8 +35,8 @@ async function render() {
   const look = lookOf(selection.columns);
   const at = isNew ? Number(state().get("at")) || 0 : firstShown();
   showToolbar(selection, look);
-  if (isNew) showCharts(selection);
   if (isNew || JSON.stringify(look) !== drawn) showRows(selection, look, at);
+  if (isNew) showCharts(selection);
   drawn = JSON.stringify(look);
   showDetail(selection, look, state().get("open"));
 }
@@ -53,8 +55,9 @@ function adopt(answer, asked) {
 
 // Which column is the picture, and which are drawn over it: masks first, so that boxes lie on top.
 function lookOf(columns) {
-  const pictures = columns.filter((column) => column.picture).sort((a, b) => a.picture - b.picture);
-  const overlays = columns.filter(({ overlay, name }) => overlay && !state().getAll("hide").includes(name));
+  const pictures = columns.filter(({ picture }) => picture).sort((a, b) => a.picture - b.picture);
+  const hidden = state().getAll("hide");
+  const overlays = columns.filter(({ overlay, name }) => overlay && !hidden.includes(name));
   return {
     picture: pictures.find(({ name }) => name === state().get("picture")) ?? pictures[0] ?? null,
     overlays: overlays.sort((a, b) => b.picture - a.picture),
@@ -64,8 +67,9 @@ function lookOf(columns) {
 // The rows of the last good selection stay, dimmed.
 function showError(message) {
   document.body.className = "failed";
-  filter.ariaInvalid = String(message.toLowerCase().includes("filter"));
-  const way = state().has("like") && element("button", { onclick: forgetLike }, "Stop finding similar rows");
+  filter.ariaInvalid = String(/^(In the|The|A|Text in a) filter/.test(message));
+  if (!selection) fill(byId("status"));
+  const way = state().has("like") && element("button", { onclick: forgetLike }, FORGET_LIKE);
   fill(byId("error"), message, way);
   showDetail(selection, null, null);
   const place = /^In the filter, at character (\d+)/.exec(message);

@@ -15,16 +15,16 @@ export function picture(row, column, overlays, side) {
   if (!cell) say("null", `No ${column.name}`);
   else if (cell.error) say("fault", cell.error);
   else {
-    const frame = element("div.frame", {}, image(cell, column.name, side, (why) => say("fault", why)));
-    const shape = (width, height) => frame.style.setProperty("--ratio", width / height);
-    const photo = frame.firstChild;
+    const photo = image(cell, column.name, side, (why) => say("fault", why));
+    const frame = well.appendChild(element("div.frame", {}, photo));
     photo.addEventListener("load", () => {
-      shape(...(cell.size ?? [photo.naturalWidth, photo.naturalHeight]));
-      frame.classList.toggle("tiny", Math.max(photo.naturalWidth, photo.naturalHeight) <= TINY_PIXELS);
+      const [width, height] = cell.size ?? [photo.naturalWidth, photo.naturalHeight];
+      frame.style.setProperty("--ratio", width / height);
+      frame.classList.toggle("tiny", Math.max(width, height) <= TINY_PIXELS);
       frame.classList.add("loaded");
     });
-    if (column.kind !== "Video") frame.append(...drawn(row, column, cell.size, overlays, side, well));
-    well.append(frame, column.kind === "Video" ? element("span.badge", {}, "▶ Video") : "");
+    if (column.kind === "Video") well.append(element("span.badge", {}, "▶ Video"));
+    else frame.append(...drawn(row, column, cell.size, overlays, side, well));
   }
   return well;
 }
@@ -35,7 +35,7 @@ function drawn(row, column, size, overlays, side, well) {
     const cell = row.cells[overlay.number];
     if (cell?.error) warn(cell.error);
     if (!cell || cell.error || overlay === column) return [];
-    if (overlay.kind === "Boxes") return cell.boxes.map((one) => box(one, size, overlay.dashed));
+    if (overlay.kind === "Boxes") return cell.items.map((one) => box(one, size, overlay.dashed));
     const mask = image(cell, "", side, (why) => (mask.remove(), warn(why)));
     mask.className = "mask";
     return [mask];
@@ -51,12 +51,13 @@ function image(cell, alt, side, failed) {
   return element("img", { src, alt, onerror, decoding: "async", draggable: "false" });
 }
 
-function box({ text, colour, place, fields }, [width, height], dashed) {
+function box({ text, colour, place }, [width, height], dashed) {
   const [left, top, right, bottom] = place.map((at, i) => at / (i % 2 ? height : width));
-  const score = "score" in fields ? ` ${Number(fields.score).toFixed(2)}` : "";
-  const made = element("div.box", { "--colour": colour, "aria-hidden": "true" }, element("span", {}, text + score));
-  made.style.inset = [top, 1 - right, 1 - bottom, left].map((share) => `${100 * Math.max(share, 0)}%`).join(" ");
+  const made = element("div.box", { "--colour": colour }, element("span", {}, text));
+  const percent = (share) => `${100 * Math.max(share, 0)}%`;
+  made.style.inset = [top, 1 - right, 1 - bottom, left].map(percent).join(" ");
   made.classList.toggle("dashed", dashed);
   made.classList.toggle("high", top < 0.1);
+  made.classList.toggle("low", bottom > 0.9);
   return made;
 }

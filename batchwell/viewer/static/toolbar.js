@@ -4,6 +4,7 @@ import { byId, count, element, fill, number } from "./dom.js";
 import { go, state } from "./state.js";
 
 const NEAREST = [20, 100, 1000, 10000];
+export const FORGET_LIKE = "Stop finding similar rows";
 
 export function showToolbar(selection, look) {
   const { rows, total, version, diff, query } = selection;
@@ -14,15 +15,15 @@ export function showToolbar(selection, look) {
   ];
   fill(byId("status"), element("strong", {}, count(rows, "row")), whole);
   fill(byId("mode"), diff && changes(diff), selection.ranked && nearest());
-  fill(byId("switches"), look.picture && switches(selection.columns, look));
+  fill(byId("switches"), switches(selection.columns, look));
   Object.assign(byId("download"), { href: `api/download?${query}`, hidden: !rows });
   byId("empty").hidden = rows > 0;
 }
 
 function changes(diff) {
   const buttons = Object.entries(diff.rows).map(([change, rows]) => {
-    const pressed = String(change === diff.change);
-    const attributes = { "aria-pressed": pressed, "data-key": change, onclick: () => go({ change }) };
+    const onclick = () => go({ change });
+    const attributes = { "aria-pressed": `${change === diff.change}`, "data-key": change, onclick };
     return element(`button.${change}`, attributes, `${number(rows)} ${change}`);
   });
   return element("div.tabs", { role: "group", "aria-label": "Kind of change" }, buttons);
@@ -30,31 +31,38 @@ function changes(diff) {
 
 function nearest() {
   const k = Number(state().get("k") ?? 100);
-  const options = [...new Set([...NEAREST, k])].map((value) =>
-    element("option", { value, selected: value === k && "" }, number(value)),
-  );
-  const onchange = ({ target }) => go({ k: target.value });
   return element("div.nearest", {},
-    element("select", { "aria-label": "How many nearest rows", "data-key": "k", onchange }, options),
+    picker("How many nearest rows", [...new Set([...NEAREST, k])], k, (k) => go({ k })),
     `nearest to #${state().get("like")} by ${state().get("by")}`,
-    element("button", { "aria-label": "Stop finding similar rows", onclick: forgetLike }, "×"),
+    element("button", { "aria-label": FORGET_LIKE, onclick: forgetLike }, "×"),
   );
 }
 
 export const forgetLike = () => go({ like: null, by: null, k: null });
 
-function switches(columns, look) {
-  const pictures = columns.filter((column) => column.picture && (column.kind !== "Mask" || look.picture.kind === "Mask"));
-  const options = pictures.map(({ name }) => element("option", { value: name, selected: name === look.picture.name && "" }, name));
-  const choose = ({ target }) => go({ picture: target.value });
-  const overlays = columns.filter((column) => column.overlay && column !== look.picture);
+// A choice of picture if there are several, and a check box for each mask and boxes.
+export function switches(columns, look) {
+  if (!look.picture) return [];
+  const { name, kind } = look.picture;
+  const pictures = columns.filter((c) => c.picture && (c.kind !== "Mask" || kind === "Mask"));
+  const overlays = columns.filter((c) => c.overlay && c !== look.picture && kind !== "Video");
+  const names = pictures.map((column) => column.name);
   return [
-    pictures.length > 1 && element("select", { "aria-label": "Picture", "data-key": "_picture", onchange: choose }, options),
-    look.picture.kind !== "Video" && overlays.map((column) => {
-      const others = state().getAll("hide").filter((name) => name !== column.name);
-      const onchange = ({ target }) => go({ hide: target.checked ? others : [...others, column.name] });
-      const checked = look.overlays.includes(column) && "";
-      return element("label", {}, element("input", { type: "checkbox", "data-key": column.name, checked, onchange }), column.name);
-    }),
+    names.length > 1 && picker("Picture", names, name, (picture) => go({ picture })),
+    overlays.map((column) => toggle(column.name, look.overlays.includes(column))),
   ];
+}
+
+function toggle(name, isOn) {
+  const others = state().getAll("hide").filter((other) => other !== name);
+  const onchange = () => go({ hide: isOn ? [...others, name] : others });
+  const attributes = { type: "checkbox", "data-key": name, checked: isOn && "", onchange };
+  return element("label", {}, element("input", attributes), name);
+}
+
+function picker(label, values, chosen, choose) {
+  const option = (value) => element("option", { value, selected: value === chosen && "" }, value);
+  const onchange = ({ target }) => choose(target.value);
+  const attributes = { "aria-label": label, "data-key": `_${label}`, onchange };
+  return element("select", attributes, values.map(option));
 }

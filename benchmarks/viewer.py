@@ -1,0 +1,138 @@
+"""The viewer on a million rows, in Chromium: python benchmarks/viewer.py PHOTOS [DATASET]
+
+The first 2,000 rows are photos and the rest are 8x8 images, so that it fits a small disk. Every
+row has two labels, two boxes and a path. DATASET is where to keep them for the next run.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+from harness import photo_folder
+
+import batchwell as bw
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "viewer"))
+from browsing import chromium
+
+ROWS, PHOTOS, ROUNDS = 1_000_000, 2_000, 5
+COMMAND = "from batchwell.cli import app, main, view; app.command()(view.view); main()"
+
+# Resolves with the page's age in ms, once every card on screen shows its picture.
+SHOWN = """async () => {
+    const isReady = (row) =>
+        row.getBoundingClientRect().top >= innerHeight || row.querySelector(".loaded");
+    for (;;) {
+        await new Promise(requestAnimationFrame);
+        const rows = [...document.querySelectorAll("#grid .row")];
+        if (rows.length && rows.every(isReady) && !document.body.className) break;
+    }
+    await new Promise(requestAnimationFrame);
+    return performance.now();
+}"""
+
+
+def make_dataset(photos, location):
+    rng, names = np.random.default_rng(0), [f"class {n}" for n in range(100)]
+    labels, tiny = rng.integers(0, 100, ROWS), rng.integers(0, 256, (8, 8, 3), np.uint8)
+    boxes = {"boxes": np.array([[0, 0, 6, 6], [2, 2, 8, 8]]), "labels": np.array([1, 2])}
+    schema = {"image": bw.Image(), "label": bw.Label(names), "prediction": bw.Label(names)}
+    schema |= {"boxes": bw.Boxes(names), "path": bw.Text()}
+    with tempfile.TemporaryDirectory() as scratch, bw.create(location, schema).write() as w:
+        w.extend(
+            {
+                "image": photo_folder(photos, scratch)[1][:PHOTOS] + [tiny] * (ROWS - PHOTOS),
+                "label": labels,
+                "prediction": np.where(rng.random(ROWS) < 0.9, labels, 0),
+                "boxes": [boxes] * ROWS,
+                "path": [f"{row}.jpg" for row in range(ROWS)],
+            }
+        )
+
+
+@contextmanager
+def viewing(browser, location):
+    """A new server and a page with an empty cache; and the seconds that the command took."""
+    began, line = time.perf_counter(), [sys.executable, "-c", COMMAND, "view", location]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen([*line, "--port", "0"], **pipes) as server:
+        url, start_s = server.stdout.readline().split()[-1], time.perf_counter() - began
+        page = browser.new_page(viewport={"width": 1440, "height": 900})
+        page.evaluate("1")  # Its process has started.
+        try:
+            page.goto(url, wait_until="commit")
+            yield page, psutil.Process(server.pid), start_s
+        finally:
+            page.close()
+            server.terminate()
+
+
+def timed(page, action):
+    began = page.evaluate("performance.now()")
+    action()
+    return (page.evaluate(SHOWN) - began) / 1000
+
+
+def scroll(page, script):
+    page.evaluate(f"async () => {{ {script}; await new Promise(requestAnimationFrame); }}")
+
+
+def times(browser, location):
+    with viewing(browser, location) as (page, _, start_s):
+        found = {"the command, until it listens": start_s}
+        found["first screen, with all its photos (under 1 s)"] = page.evaluate(SHOWN) / 1000
+        page.wait_for_selector(".count")
+        found["class counts, since the page was asked for"] = (
+            page.evaluate("performance.now()") / 1000
+        )
+        end = "grid.scrollTop = grid.scrollHeight"
+        found["a jump to the last row"] = timed(page, lambda: scroll(page, end))
+        page.fill("#filter", "label != prediction")
+        found["filter label != prediction"] = timed(page, lambda: page.keyboard.press("Enter"))
+        return found
+
+
+def memory(browser, location):
+    """Pages through the photos, and then jumps all over the rest."""
+    with viewing(browser, location) as (page, server, _):
+        tools, rng = page.context.new_cdp_session(page), np.random.default_rng(0)
+        page.wait_for_selector(".count")
+        for screen in range(1, 601):
+            jump = f"grid.scrollTop = grid.scrollHeight * {rng.random()}"
+            timed(page, lambda: scroll(page, jump if screen > 100 else "grid.scrollTop += 1000"))  # noqa: B023
+            if screen % 100 == 0:
+                tools.send("HeapProfiler.collectGarbage")
+                ours = psutil.Process().children(recursive=True)
+                renderers = (p for p in ours if "type=renderer" in " ".join(p.cmdline()))
+                print(
+                    f"after {screen} screens: server {server.memory_info().rss / 1e6:.0f} MB, "
+                    f"renderer {max(p.memory_info().rss for p in renderers) / 1e6:.0f} MB, "
+                    f"script heap {tools.send('Runtime.getHeapUsage')['usedSize'] / 1e6:.1f} MB, "
+                    f"{tools.send('Memory.getDOMCounters')['nodes']:,} nodes",
+                    flush=True,
+                )
+
+
+def main(photos, location):
+    if not Path(location).exists():
+        make_dataset(photos, location)
+    print(f"{ROWS:,} rows, {len(os.sched_getaffinity(0))} cores for the server and the browser")
+    with chromium() as browser:
+        rounds = [times(browser, location) for _ in range(ROUNDS)]
+        for name in rounds[0]:
+            found = sorted(one[name] for one in rounds)
+            spread = f"{found[0]:.2f} to {found[-1]:.2f}"
+            print(f"{name:<48}{statistics.median(found):>6.2f} s  ({spread})", flush=True)
+        memory(browser, location)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(sys.argv[1], sys.argv[2] if len(sys.argv) > 2 else f"{scratch}/million.well")
