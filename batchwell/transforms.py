@@ -1,5 +1,6 @@
 """The loader's transforms. A plain function `f(sample, rng)` can stand anywhere among them."""
 
+from batchwell.layers.transforms.clips import Clip, RandomClip
 from batchwell.layers.transforms.colour import ColorJitter, Grayscale, Normalize
 from batchwell.layers.transforms.geometry import (
     CenterCrop,
@@ -12,10 +13,12 @@ from batchwell.layers.transforms.geometry import (
 
 __all__ = [
     "CenterCrop",
+    "Clip",
     "ColorJitter",
     "Grayscale",
     "Normalize",
     "Pad",
+    "RandomClip",
     "RandomCrop",
     "RandomFlip",
     "RandomResizedCrop",

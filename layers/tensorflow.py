@@ -13,6 +13,7 @@ from batchwell.layers.engine.delivery import Batch, Delivery, Output, names_in, 
 from batchwell.layers.loader import Loader
 from batchwell.store.columns import Array, Boxes, Json, Points
 from batchwell.store.errors import DataError, MissingExtraError
+from batchwell.store.media.readers import Reader
 from batchwell.store.native.scratch import aligned
 
 try:
@@ -125,6 +126,11 @@ class _Arrays(Delivery):
                 f"Column {name!r} has a null, which a tensor cannot hold. Filter such rows out, "
                 "fill them in a function, or leave the column out with output= or columns=."
             )
+        if any(isinstance(value, Reader) for value in column):
+            raise DataError(
+                f"Column {name!r} comes as readers, which a tensor cannot hold. Add a Clip, or "
+                "leave the column out with output= or columns=."
+            )
         if all(isinstance(row, dict) and row and row.keys() == column[0].keys() for row in column):
             return {k: self._sent(f"{name}.{k}", [row[k] for row in column]) for k in column[0]}
         return _flatten(name, column, self.inner_shapes.get(name, ()))
@@ -140,6 +146,7 @@ def _inner_shapes(loader: Loader) -> dict[str, Shape]:
             shapes[name] = (kind.dimensions,)
         elif isinstance(kind, Boxes):
             shapes[f"{name}.boxes"] = kind.box["boxes"].shape
+    shapes |= {name: (1,) for name, clip in loader.setup.contents.clips.items() if clip.mono}
     return shapes | {name: (channels,) for name, channels in loader.setup.recipe.channels.items()}
 
 

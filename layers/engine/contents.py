@@ -7,7 +7,9 @@ import numpy as np
 
 from batchwell.layers.engine.followers import BoxesColumn, Follower, MaskColumn
 from batchwell.layers.engine.padding import Padding
+from batchwell.layers.transforms.clips import Clip
 from batchwell.store.columns import Array, Boxes, ColumnType, Image, Mask, Points, Schema, column_of
+from batchwell.store.columns.media import MediaType
 from batchwell.store.errors import OptionError, suggest, whole
 
 Padded: TypeAlias = Iterable[str] | Mapping[str, int | Sequence[int] | None]
@@ -44,6 +46,9 @@ class Contents:
         }
         self.images = self._of_type(Image)
         self.pictures = self._of_type(Image | Mask)
+        self.recordings = self._of_type(MediaType)
+        self.clips: dict[str, Clip] = {}
+        """The recordings that are decoded, which the recipe fills in. The rest stay readers."""
         self.followers: dict[str, Follower] = {}
         self.in_3d = self._of_type(Points)
         """The columns that image geometry would leave behind."""
@@ -86,6 +91,7 @@ class Forms:
             raise OptionError(f"{min(both)!r} is in both ragged and padded. Keep one.")
         self.padded = {name: self._padding(name, length) for name, length in lengths.items()}
         varying = {name for name, kind in kinds.items() if kind.varies} - set(contents.pictures)
+        varying -= {name for name, clip in contents.clips.items() if not clip.is_whole}
         self.lists = (varying | set(ragged)) - set(self.padded)
         self.uneven = self.lists | set(self.padded)
         """The columns whose values are gathered one by one."""
@@ -94,14 +100,18 @@ class Forms:
         option, kind = f"padded[{name!r}]", self._contents.kinds.get(name)
         sides = length if isinstance(length, tuple | list) else [length]
         lengths = None if length is None else tuple(whole(option, n, 1, 1 << 30) for n in sides)
-        if name in self._images or isinstance(kind, Mask):
-            axes: tuple[int, ...] = (0, 1)
+        if name in self._contents.clips:
+            axes: tuple[int, ...] = (0, 1, 2) if name in self._images else (0,)
+        elif name in self._images or isinstance(kind, Mask):
+            axes = (0, 1)
         elif isinstance(kind, Array) and kind.varies:
             axes = tuple(axis for axis, side in enumerate(kind.shape) if side is None)
         elif isinstance(kind, Boxes | Points):
             axes = (0,)
         elif self._has_functions:  # It may be a new key, or text that has become tokens.
             axes = tuple(range(max(len(sides), 1)))
+        elif isinstance(kind, MediaType):
+            raise OptionError(f"padded names {name!r}, which comes as readers. Add a Clip.")
         else:
             raise OptionError(f"padded names {name!r}, which is {kind} and has no length to pad.")
         if lengths is not None and len(lengths) != len(axes):

@@ -12,6 +12,7 @@ from batchwell.layers.engine.delivery import Batch, copied
 from batchwell.layers.engine.padding import Padding
 from batchwell.layers.engine.stats import Skipped
 from batchwell.store.cells import Ints
+from batchwell.store.columns import Audio
 from batchwell.store.errors import DataError, TransformError
 from batchwell.store.pool import BufferPool
 from batchwell.store.source import Source
@@ -116,7 +117,9 @@ class Draft:
             f"{self._source.describe(int(self._rows[slot]))} gives {shape}"
             for slot, shape in shapes.items()
         )
+        is_audio = isinstance(self._source.schema.get(name), Audio)
+        example = "a Clip with mono=True" if is_audio else "Resize((224, 224))"
         return DataError(
             f"Column {name!r} cannot be stacked: {found}. Add a transform that fixes the size, "
-            f"such as Resize((224, 224)), or set padded=[{name!r}] or ragged=[{name!r}]."
+            f"such as {example}, or set padded=[{name!r}] or ragged=[{name!r}]."
         )

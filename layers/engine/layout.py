@@ -9,12 +9,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from batchwell.layers.engine.contents import Contents, Forms
 from batchwell.layers.engine.delivery import Delivery, copied
-from batchwell.layers.engine.draft import Draft, Shape
+from batchwell.layers.engine.draft import Draft
 from batchwell.layers.engine.followers import MaskColumn
 from batchwell.layers.engine.part import Part
 from batchwell.layers.engine.recipe import Recipe
 from batchwell.layers.engine.steps import Move
-from batchwell.layers.transforms.export import HeldImage, as_arrays, export
+from batchwell.layers.transforms.export import Export
 from batchwell.layers.transforms.render import Rendering
 from batchwell.store.cells import Blobs, Ints
 from batchwell.store.errors import DataError
@@ -29,28 +29,22 @@ class Layout:
     ) -> None:
         self._recipe, self._channels_first = recipe, delivery.channels_first
         self._followers, self._uneven = contents.followers, forms.uneven
-        # Padding is zero after Normalize, so a padded image cannot leave that to the device.
-        self.scalings = {
-            name: normalize.scaling(recipe.channels[name])
-            for name, normalize in recipe.normalize.items()
-            if delivery.gpu is not None and name not in forms.uneven
-        }
-        self._normalize = {n: t for n, t in recipe.normalize.items() if n not in self.scalings}
-        self.padded = {
-            name: replace(padding, axes=(1, 2))
-            if name in recipe.channels and self._channels_first
-            else padding
-            for name, padding in forms.padded.items()
-        }
+        self.scalings, self.padded = {}, dict(forms.padded)
+        self._exports: dict[str, Export] = {}
+        for name, channels in recipe.channels.items():
+            export = recipe.normalized.get(name, Export(channels))
+            # Padding is zero after Normalize, so a padded image cannot leave that to the device.
+            if export.normalize and delivery.gpu is not None and name not in forms.uneven:
+                self.scalings[name], export = export.normalize.scaling(channels), Export(channels)
+            self._exports[name] = replace(export, channels_first=self._channels_first)
+            if name in self.padded and self._channels_first:
+                axes = (0, 2, 3) if name in recipe.clips else (1, 2)
+                self.padded[name] = replace(self.padded[name], axes=axes)
 
     def takes_planes_of(self, move: Move) -> bool:
         """Whether the batch's images are just the planes that `move` makes, so it renders there."""
-        return (
-            self._channels_first
-            and dict.fromkeys(move.images, 3) == self._recipe.channels
-            and not self._normalize
-            and self._uneven.isdisjoint(move.images)
-        )
+        planes = dict.fromkeys(move.images, Export(3, channels_first=True))
+        return planes == self._exports and self._uneven.isdisjoint(move.images)
 
     def write(self, part: Part, draft: Draft, renderings: Mapping[str, Rendering]) -> None:
         """`renderings` are the geometry that some columns have yet to get."""
@@ -67,7 +61,8 @@ class Layout:
             return
         draft.expect(part.slots, part.rows, list(part.columns))
         for name, rendering in renderings.items():
-            out = self._images(name, rendering.sizes, part.slots, draft)
+            shapes = self._exports[name].shapes(part.planes(name), rendering.sizes)
+            out = _array(draft, name, part.slots, shapes, np.uint8)
             rendering.to_batch(part.planes(name), part.scratch, out, part.slots)
         part.stopwatch.lap("transform")
         for name in part.columns:
@@ -81,12 +76,13 @@ class Layout:
         follower = self._followers.get(name)
         if follower and isinstance(values, Blobs):
             values = follower.values(part) if name in self._uneven else values
-        elif isinstance(values, Blobs) or name in self._recipe.normalize:
-            values = part.planes(name)
-            values = self._listed(name, values) if name in self._uneven else values
+        elif isinstance(values, Blobs) or name in self._recipe.normalized:
+            values, export = part.planes(name), self._exports[name]
+            if name in self._uneven:
+                values = (export.held if name in self.padded else export.arrays)(values, part.keys)
         elif self._recipe.has_functions:
             if name in self._recipe.channels:
-                values = [self._laid_out(name, image) for image in values]
+                values = [self._laid_out(name, image, name in part.clips) for image in values]
             if name in self._uneven:  # A function may return a view, or a constant.
                 values = copied(values)
         for i, value in enumerate(values if name in self.padded else ()):
@@ -96,55 +92,36 @@ class Layout:
                 part.reject(name, i, error)
         return values
 
-    def _listed(self, name: str, images: Blobs) -> list[Any]:
-        channels = self._recipe.channels[name]
-        manner = self._channels_first, self._normalize.get(name)
-        if name not in self.padded:
-            return as_arrays(images, channels, *manner)
-        return [HeldImage(planar, *manner) for planar in as_arrays(images, channels, True, None)]
-
     def _write_column(self, part: Part, name: str, draft: Draft) -> None:
         values, slots, follower = part.columns[name], part.slots, self._followers.get(name)
         if isinstance(values, Blobs) and isinstance(follower, MaskColumn):
             out = _array(draft, name, slots, sizes_of(values), follower.kind.dtype)
             follower.export(part, out, slots * out[0].size)
         elif isinstance(values, Blobs):
-            out = self._images(name, sizes_of(values), slots, draft)
-            export(values, out, slots, self._channels_first, self._normalize.get(name))
+            export = self._exports[name]
+            out = _array(draft, name, slots, export.shapes(values), export.dtype)
+            export.write(values, part.keys, out, slots)
         elif isinstance(values, np.ndarray) and name not in self._uneven:
             draft.array(name, int(slots[0]), values.shape[1:], values.dtype)[slots] = values
         else:
             draft.put(name, slots, values)
 
-    def _images(self, name: str, sizes: Ints, slots: Ints, draft: Draft) -> NDArray[Any]:
-        channels = (self._recipe.channels[name],)
-        around = (channels, ()) if self._channels_first else ((), channels)
-        dtype = np.float32 if name in self._normalize else np.uint8
-        return _array(draft, name, slots, sizes, dtype, *around)
-
-    def _laid_out(self, name: str, image: Any) -> NDArray[Any]:
-        """An image that a function returned, in the framework's layout."""
-        array = np.asarray(image)
-        if array.ndim not in (2, 3) or np.atleast_3d(array).shape[2] > 4:
+    def _laid_out(self, name: str, image: Any, is_clip: bool) -> NDArray[Any]:
+        """An image or a clip that a function returned, in the framework's layout."""
+        given = np.asarray(image)
+        array = given[..., None] if given.ndim == 2 + is_clip else given
+        if array.ndim != 3 + is_clip or array.shape[-1] > 4:
+            rule = "clips are (T, H, W, C)" if is_clip else "images are (H, W, C)"
             raise DataError(
-                f"A function gave {name!r} the shape {array.shape}, and images are (H, W, C) here. "
+                f"A function gave {name!r} the shape {given.shape}, and {rule} here. "
                 "Adapters lay them out for their framework. Put anything else under a new key."
             )
-        array = np.atleast_3d(array)
-        return array.transpose(2, 0, 1) if self._channels_first else array
+        return np.moveaxis(array, -1, -3) if self._channels_first else array
 
 
-def _array(
-    draft: Draft,
-    name: str,
-    slots: Ints,
-    sizes: Ints,
-    dtype: DTypeLike,
-    before: Shape = (),
-    after: Shape = (),
-) -> NDArray[Any]:
-    """The batch's array for pictures of these sizes, which must all be the same."""
-    first_to_differ = int((sizes != sizes[0]).argmax()) // 2
+def _array(draft: Draft, name: str, slots: Ints, shapes: Ints, dtype: DTypeLike) -> NDArray[Any]:
+    """The batch's array for samples of these shapes, which must all be the same."""
+    first_to_differ = int((shapes != shapes[0]).argmax()) // shapes.shape[1]
     for i in sorted({0, first_to_differ}):
-        out = draft.array(name, int(slots[i]), (*before, *sizes[i].tolist(), *after), dtype)
+        out = draft.array(name, int(slots[i]), tuple(shapes[i].tolist()), dtype)
     return out

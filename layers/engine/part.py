@@ -1,6 +1,6 @@
 """A part: the samples of a batch that one thread takes through the transforms together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from batchwell.layers.draws import Keys
 from batchwell.layers.engine.stats import Stopwatch
+from batchwell.layers.transforms.frames import clips_of
 from batchwell.store.cells import Blobs, Ints
 from batchwell.store.errors import DataError
 from batchwell.store.images import planes
@@ -37,6 +38,8 @@ class Part:
     rejected: set[int] = field(default_factory=set)
     nulls: frozenset[str] = frozenset()
     """The columns that are None in all its samples. Rows with other nulls go in other parts."""
+    clips: Collection[str] = ()
+    """The columns that have a clip in place of an image."""
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -91,22 +94,28 @@ class Part:
     def _blobs(self, name: str) -> Blobs:
         images = self.columns[name]
         if not isinstance(images, Blobs):
-            arrays = [self._checked_image(name, i, image) for i, image in enumerate(images)]
-            images = self.columns[name] = planes.from_arrays(arrays)
+            checked = [self._checked_frames(name, i, image) for i, image in enumerate(images)]
+            images = planes.from_arrays([frame for frames in checked for frame in frames])
+            if name in self.clips:
+                images = clips_of(images, np.array(list(map(len, checked))))
+            self.columns[name] = images
         return images
 
-    def _checked_image(self, name: str, i: int, image: Any) -> NDArray[np.uint8]:
-        array = np.asarray(image)
+    def _checked_frames(self, name: str, i: int, value: Any) -> NDArray[np.uint8]:
+        """What a function returned, as (T, H, W, C). An image is one frame."""
+        array = np.asarray(value)
+        frames = array if name in self.clips else array[None]
         if (
-            array.dtype == np.uint8
-            and array.ndim > 1
-            and array.shape[2:] in [(), (1,), (3,)]
-            and array.size
+            frames.dtype == np.uint8
+            and frames.ndim > 2
+            and frames.shape[3:] in [(), (1,), (3,)]
+            and frames.size
         ):
-            return np.atleast_3d(array)
+            return frames.reshape(*frames.shape[:3], -1)
+        wanted = "(T, H, W, 3)" if name in self.clips else "(H, W, 3)"
         found = f"{array.dtype} of shape {array.shape}"
-        self.reject(name, i, DataError(f"Built-in transforms take uint8 (H, W, 3), not {found}."))
-        return np.zeros((1, 1, 1), np.uint8)
+        self.reject(name, i, DataError(f"Built-in transforms take uint8 {wanted}, not {found}."))
+        return np.zeros((1, 1, 1, 1), np.uint8)
 
 
 def whole_windows(sizes: Ints) -> Ints:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from batchwell.layers.engine.contents import Contents, Forms
 from batchwell.layers.engine.part import Part
+from batchwell.store.columns.media import MediaType
 from batchwell.store.errors import CorruptDataError, DataError
 from batchwell.store.source import Source
 
@@ -52,18 +53,29 @@ class Reader:
             part.columns[key] = np.zeros((len(part), 2), np.int64) if is_null else part.sizes(name)
         return part
 
+    def recordings(self, name: str, part: Part) -> list[Any]:
+        """A reader for each row. It fetches nothing yet, since a file may be hours long."""
+        reader = cast(MediaType, self._contents.kinds[name]).reader
+        return [reader.at(self._source, name, row) for row in part.rows.tolist()]
+
     def _cells(self, name: str, part: Part) -> Any:
         if name == "_id":
             return self._source.ids(part.rows)
+        if name in self._contents.recordings:
+            self._refuse_nulls(name, part)
+            return self.recordings(name, part)
         try:
             return self._source.cells(name, part.rows)
         except DataError:
-            if self._source.nulls(name, part.rows) is None:
-                raise
-        raise DataError(
-            f"It is null, which an array cannot hold. Filter such rows out, or get a list with "
-            f"ragged=[{name!r}]."
-        )
+            self._refuse_nulls(name, part)
+            raise
+
+    def _refuse_nulls(self, name: str, part: Part) -> None:
+        if self._source.nulls(name, part.rows) is not None:
+            raise DataError(
+                f"It is null, which an array cannot hold. Filter such rows out, or get a list with "
+                f"ragged=[{name!r}]."
+            ) from None
 
 
 def _attempt(part: Part, name: str, read: Callable[[str, Part], Any]) -> tuple[Part, Any]:

@@ -9,10 +9,13 @@ from typing import Any
 
 from batchwell.layers.engine.contents import Contents, names_of
 from batchwell.layers.engine.followers import BoxesColumn
-from batchwell.layers.engine.steps import Call, Function, Move, Recolour, Scale, Step
+from batchwell.layers.engine.steps import Call, Cut, Function, Move, Recolour, Scale, Step
 from batchwell.layers.transforms.base import Transform
+from batchwell.layers.transforms.clips import Clip
 from batchwell.layers.transforms.colour import Colour, Normalize
+from batchwell.layers.transforms.export import Export
 from batchwell.layers.transforms.geometry import Geometry, Padder
+from batchwell.store.columns import Video
 from batchwell.store.errors import OptionError
 
 _MIRRORS = ("reflect", "symmetric")
@@ -24,8 +27,8 @@ class Recipe:
     def __init__(self, contents: Contents, transforms: Iterable[Transform | Function]) -> None:
         self._contents, self._followers = contents, contents.followers
         self.channels = dict.fromkeys(contents.images, 3)
-        """The columns that come as images, with the channels that a batch shows."""
-        self.normalize: dict[str, Normalize] = {}
+        """The columns that come as images or clips, with the channels that a batch shows."""
+        self.normalized: dict[str, Export] = {}
         """What is left for writing the batch, or for the GPU."""
         self.steps: list[Step] = []
         self.pixels = 0
@@ -34,6 +37,12 @@ class Recipe:
             raise OptionError(f"transforms is a list, not {type(transforms).__name__}.")
         for number, transform in enumerate(transforms):
             self._add(number, transform)
+        self.pixels *= max((contents.clips[name].frames or 1 for name in self.clips), default=1)
+
+    @property
+    def clips(self) -> list[str]:
+        """The columns that come as clips of video."""
+        return [name for name in self._contents.clips if name in self.channels]
 
     @property
     def has_functions(self) -> bool:
@@ -57,10 +66,12 @@ class Recipe:
     def _add(self, number: int, transform: Any) -> None:
         if not isinstance(transform, Transform):
             _check_function(transform)
-            for name, normalize in self.normalize.items():
-                self.steps.append(Scale([name], False, dict(self.channels), normalize))
-            self.normalize.clear()
+            self.steps += [Scale([name], False, how) for name, how in self.normalized.items()]
+            self.normalized.clear()
             self.steps.append(Call(dict(self.channels), self._followers, number, transform))
+            return
+        if isinstance(transform, Clip):
+            self._add_clip(number, transform)
             return
         columns, named = self._targets(transform), transform.on is not None
         last = self.steps[-1] if self.steps else None
@@ -80,7 +91,22 @@ class Recipe:
         elif isinstance(transform, Normalize):
             for name in columns:
                 transform.scaling(self.channels[name])
-                self.normalize[name] = transform
+                self.normalized[name] = Export(self.channels[name], normalize=transform)
+
+    def _add_clip(self, number: int, clip: Clip) -> None:
+        contents = self._contents
+        if self.normalized or not all(isinstance(step, Cut | Call) for step in self.steps):
+            raise OptionError(f"{clip} chooses what is decoded, so put it before other transforms.")
+        columns = names_of(contents.recordings if clip.on is None else clip.on)
+        if not columns or not set(columns) <= set(contents.recordings):
+            given = list(clip.on or contents.kinds)
+            raise OptionError(f"{clip} is for loaded Video and Audio columns, not for {given}.")
+        if again := [name for name in columns if name in contents.clips]:
+            raise OptionError(f"{again[0]!r} has two clips. Give each its own column with on=.")
+        clip.check(kinds := {name: contents.kinds[name] for name in columns})
+        self.steps.append(Cut(columns, clip.on is not None, number, clip, kinds))
+        contents.clips |= dict.fromkeys(columns, clip)
+        self.channels |= {name: 3 for name, kind in kinds.items() if isinstance(kind, Video)}
 
     def _targets(self, transform: Transform) -> list[str]:
         followers = self._followers if isinstance(transform, Geometry) else {}
@@ -92,7 +118,8 @@ class Recipe:
         boxes = [name for name in columns if isinstance(followers.get(name), BoxesColumn)]
         if len(columns) == len(boxes):
             given = list(transform.on or self._contents.kinds)
-            raise OptionError(f"{transform} needs an Image column, and {given} has none.")
+            hint = " For video, put a Clip before it." if self._contents.recordings else ""
+            raise OptionError(f"{transform} needs an Image column, and {given} has none.{hint}")
         if boxes and isinstance(transform, Padder) and transform.padding_mode in _MIRRORS:
             raise OptionError(
                 f"{transform} would mirror objects into the padding, and {boxes[0]!r} has no "
@@ -113,7 +140,7 @@ class Recipe:
             raise OptionError(
                 f"{transform} is on {name!r}, which is not a loaded Image column{others}."
             )
-        if name in self.normalize:
+        if name in self.normalized:
             raise OptionError(f"{transform} works on 8-bit pixels, so put it before Normalize.")
 
 
@@ -134,7 +161,7 @@ def _fits(move: Move, transform: Geometry) -> bool:
 def _is_fixed(step: Step) -> bool:
     if isinstance(step, Move):
         return not any(transform.is_random for _, transform in step.transforms)
-    return isinstance(step, Recolour) and not step.transform.is_random
+    return isinstance(step, Cut | Recolour) and not step.transform.is_random
 
 
 def _check_function(function: Any) -> None:

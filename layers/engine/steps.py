@@ -4,31 +4,71 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from batchwell.layers.draws import subkeys
+from batchwell.layers.draws import subkeys, uniforms
 from batchwell.layers.engine.followers import BoxesColumn, Follower, MaskColumn
 from batchwell.layers.engine.part import Column, Part
-from batchwell.layers.transforms.colour import Colour, Normalize
-from batchwell.layers.transforms.export import as_arrays
+from batchwell.layers.transforms.clips import Clip
+from batchwell.layers.transforms.colour import Colour
+from batchwell.layers.transforms.export import Export
+from batchwell.layers.transforms.frames import frames_of, per_frame, regrouped
 from batchwell.layers.transforms.geometry import Geometry
 from batchwell.layers.transforms.plan import Plan
 from batchwell.layers.transforms.render import Rendering
 from batchwell.store.cells import Blobs, Ints
-from batchwell.store.errors import OptionError, TransformError, suggest
+from batchwell.store.errors import CorruptDataError, DataError, OptionError, TransformError, suggest
+from batchwell.store.media.readers import VideoReader
 
 Function: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 
 
-def _present(part: Part, step: "Move | Recolour | Scale") -> Sequence[str]:
+def _present(part: Part, step: "Cut | Move | Recolour | Scale") -> Sequence[str]:
     """The step's columns, less nulls. A function may have dropped one, or not made a named one."""
     missing = [name for name in step.columns if name not in part.columns and name not in part.nulls]
     if missing and (step.named or len(missing) == len(step.columns)):
         hint = suggest(missing[0], part.columns)
         raise OptionError(f"A transform needs {missing[0]!r}, which the sample lacks. {hint}")
     return [name for name in step.columns if name in part.columns and name not in part.nulls]
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """Decodes clips, for a part of one sample. Video becomes planes, and audio an array."""
+
+    columns: Sequence[str]
+    named: bool
+    number: int
+    transform: Clip
+    kinds: Mapping[str, Any]
+
+    def __call__(self, part: Part) -> Part:
+        readers = {name: cast(Any, part.columns[name])[0] for name in _present(part, self)}
+        for name, reader in readers.items():
+            if not isinstance(reader, self.kinds[name].reader):
+                raise OptionError(f"A function replaced {name!r}, so put {self.transform} first.")
+        if not readers:
+            return part
+        draw = uniforms(subkeys(part.keys, self.number), 1).item()
+        part.stopwatch.lap("transform")
+        try:
+            for name in readers:  # Opened one by one, so that an error names its own column.
+                len(readers[name])
+            start = self.transform.start(list(readers.values()), draw)
+            for name in readers:
+                part.columns[name] = self._clip(readers[name], start, part, name)
+        except (DataError, CorruptDataError) as error:
+            cause = str(error).removeprefix(f"{readers[name].place}: ")
+            part.reject(name, 0, type(error)(cause))
+        part.stopwatch.lap("decode")
+        return part.accepted()
+
+    def _clip(self, reader: Any, start: float, part: Part, name: str) -> Column:
+        if isinstance(reader, VideoReader):
+            return self.transform.video(reader, start, part.scratch, (self, name))
+        return [self.transform.audio(reader, start)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +161,9 @@ class Recolour:
 
     def __call__(self, part: Part) -> Part:
         for name in _present(part, self):
-            self.transform.apply(part.planes(name), subkeys(part.keys, self.number))
+            frames = frames_of(images := part.planes(name))
+            self.transform.apply(frames, per_frame(subkeys(part.keys, self.number), images))
+            part.columns[name] = regrouped(frames, images)
         return part
 
 
@@ -131,14 +173,11 @@ class Scale:
 
     columns: Sequence[str]
     named: bool
-    channels: Mapping[str, int]
-    transform: Normalize
+    export: Export
 
     def __call__(self, part: Part) -> Part:
         for name in _present(part, self):
-            part.columns[name] = as_arrays(
-                part.planes(name), self.channels[name], False, self.transform
-            )
+            part.columns[name] = self.export.arrays(part.planes(name), part.keys)
         return part.accepted()
 
 
@@ -182,7 +221,7 @@ class Call:
             return values
         if name in self.followers:
             return self.followers[name].values(part)
-        return as_arrays(part.planes(name), self.channels[name], False, None)
+        return Export(self.channels[name]).arrays(part.planes(name), part.keys)
 
     @property
     def _name(self) -> str:
@@ -199,4 +238,4 @@ class Call:
             )
 
 
-Step: TypeAlias = Move | Recolour | Scale | Call
+Step: TypeAlias = Cut | Move | Recolour | Scale | Call

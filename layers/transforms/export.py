@@ -1,60 +1,79 @@
 """Writes planes out in a framework's layout, normalising them on the way."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from batchwell.layers.draws import Keys
 from batchwell.layers.transforms.colour import Normalize
+from batchwell.layers.transforms.frames import adopted, are_clips, frames_of, places
 from batchwell.store.cells import Blobs, Bytes, Ints
 from batchwell.store.errors import OptionError
-from batchwell.store.images.planes import Arrays, arrays_of, packed
+from batchwell.store.images.planes import Arrays, arrays_of, sizes_of
 from batchwell.store.native.jit import helper, kernel
 from batchwell.store.native.simd import get, store
 
 
-def export(
-    images: Blobs, out: NDArray[Any], slots: Ints, channels_first: bool, normalize: Normalize | None
-) -> None:
-    """Writes image i to the top left of `out[slots[i]]`. `out` is float32 if normalised."""
-    shape = out.shape[1:] if channels_first else (out.shape[3], *out.shape[1:3])
-    channels = shape[0]
-    if channels == 1 and (images.facts["channels"] > 1).any():
-        raise OptionError(
-            "A function or a fill gave colour to an image after Grayscale. "
-            "Put Grayscale later, or give it num_output_channels=3."
-        )
-    scaling = normalize.scaling(channels) if normalize else None
-    planar = channels_first or channels == 1
-    _export(arrays_of(images), out.reshape(-1), slots, shape, planar, scaling)
+@dataclass(frozen=True)
+class Export:
+    """How one column's planes become arrays. A clip's have its frames as one more axis."""
 
+    channels: int
+    channels_first: bool = False
+    normalize: Normalize | None = None
 
-def as_arrays(
-    images: Blobs, channels: int, channels_first: bool, normalize: Normalize | None
-) -> list[NDArray[Any]]:
-    """Each image as a new array."""
-    arrays = []
-    for i, size in enumerate(images.facts[["height", "width"]].tolist()):
-        shape = (channels, *size) if channels_first else (*size, channels)
-        out = np.empty((1, *shape), np.float32 if normalize else np.uint8)
-        export(images.take(np.array([i])), out, np.zeros(1, np.int64), channels_first, normalize)
-        arrays.append(out[0])
-    return arrays
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32 if self.normalize else np.uint8)
+
+    def shapes(self, images: Blobs, sizes: Ints | None = None) -> Ints:
+        """Each sample's shape, at its own size or at that in `sizes`."""
+        sizes = sizes_of(images) if sizes is None else sizes
+        channels = np.full(len(images), self.channels)
+        axes = [channels, sizes] if self.channels_first else [sizes, channels]
+        return np.column_stack([images.facts["frames"], *axes] if are_clips(images) else axes)
+
+    def write(self, images: Blobs, keys: Keys, out: NDArray[Any], slots: Ints) -> None:
+        """Writes sample i to the top left of `out[slots[i]]`."""
+        if self.channels == 1 and (images.facts["channels"] > 1).any():
+            raise OptionError(
+                "A function or a fill gave colour to an image after Grayscale. "
+                "Put Grayscale later, or give it num_output_channels=3."
+            )
+        slots = places(slots * math.prod(out.shape[1:-3]), 1, images)
+        shape = out.shape[-3:] if self.channels_first else (self.channels, *out.shape[-3:-1])
+        scaling = self.normalize.scaling(self.channels) if self.normalize else None
+        planar = self.channels_first or self.channels == 1
+        _export(arrays_of(frames_of(images)), out.reshape(-1), slots, shape, planar, scaling)
+
+    def arrays(self, images: Blobs, keys: Keys) -> list[NDArray[Any]]:
+        """Each sample as a new array."""
+        arrays = []
+        for i, shape in enumerate(self.shapes(images).tolist()):
+            out = np.empty((1, *shape), self.dtype)
+            self.write(images.take(np.array([i])), keys[i : i + 1], out, np.zeros(1, np.int64))
+            arrays.append(out[0])
+        return arrays
+
+    def held(self, images: Blobs, keys: Keys) -> list["HeldImage"]:
+        """Each sample, in memory of its own."""
+        planars = Export(self.channels, channels_first=True).arrays(images, keys)
+        return [HeldImage(self, planar, keys[i : i + 1]) for i, planar in enumerate(planars)]
 
 
 class HeldImage:
     """An image that waits as 8-bit planes until its batch's size is known, to be written once."""
 
-    def __init__(self, planar: Bytes, channels_first: bool, normalize: Normalize | None) -> None:
-        self._planar, self._manner = planar, (channels_first, normalize)
-        self.shape = planar.shape if channels_first else (*planar.shape[1:], len(planar))
-        self.dtype = np.dtype(np.float32 if normalize else np.uint8)
+    def __init__(self, export: Export, planar: Bytes, keys: Keys) -> None:
+        self._export, self._image, self._keys = export, adopted(planar[None]), keys
+        self.shape, self.dtype = tuple(export.shapes(self._image)[0].tolist()), export.dtype
 
     def write(self, out: NDArray[Any]) -> None:
-        """Fills the top left of `out`."""
-        starts, facts, _ = packed(np.array([self._planar.shape[1:]]), len(self._planar))
-        image = Blobs(self._planar.reshape(-1), starts, facts)
-        export(image, out[None], np.zeros(1, np.int64), *self._manner)
+        """Fills the start of each axis of `out`."""
+        self._export.write(self._image, self._keys, out[None], np.zeros(1, np.int64))
 
 
 @kernel

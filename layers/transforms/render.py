@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from batchwell.layers.transforms.frames import frames_of, per_frame, places, regrouped
 from batchwell.layers.transforms.plan import CONSTANT, EDGE, REFLECT, Axis, Plan, axis_of
 from batchwell.layers.transforms.resample import Memory, Span, footprint, resample, work_sizes
 from batchwell.store.cells import Blobs, Bytes, Ints
@@ -28,18 +29,19 @@ class Rendering:
 
     def to_scratch(self, images: Blobs, scratch: Scratch, name: object) -> Blobs:
         """The results, end to end in `scratch` under `name`. Gray stays one plane if it can."""
-        channels = images.facts["channels"]
+        channels = per_frame(images.facts["channels"], images)
         if len(set(self._plan.fill)) > 1:
             channels = np.where(channels == 1, 3, channels)
-        starts, facts, size = packed(self.sizes, channels)
+        starts, facts, size = packed(per_frame(self.sizes, images), channels)
         results = Blobs(scratch.take(name, size), starts, facts)
         self._run(images, scratch, results)
-        return results
+        return regrouped(results, images)
 
     def to_batch(self, images: Blobs, scratch: Scratch, out: Bytes, slots: Ints) -> None:
-        """Writes result i to `out[slots[i]]`, which is (channels, height, width)."""
-        facts = packed(self.sizes, out.shape[1])[1]
-        self._run(images, scratch, Blobs(out.reshape(-1), slots * out.strides[0], facts))
+        """Writes result i to `out[slots[i]]`, which is (channels, height, width) for each frame."""
+        facts = packed(per_frame(self.sizes, images), out.shape[-3])[1]
+        starts = places(slots * out.strides[0], out.strides[1], images)
+        self._run(images, scratch, Blobs(out.reshape(-1), starts, facts))
 
     def _run(self, images: Blobs, scratch: Scratch, results: Blobs) -> None:
         plan, (resized, work, taps) = self._plan, self._needs
@@ -50,7 +52,8 @@ class Rendering:
             scratch.take("shares", taps, np.float64),
         )
         manner = plan.interpolation, plan.padding_mode, plan.fill
-        _render(arrays_of(images), plan.axes, *manner, arrays_of(results), memory)
+        axes = per_frame(plan.axes, images, 1)
+        _render(arrays_of(frames_of(images)), axes, *manner, arrays_of(results), memory)
 
 
 @helper

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -24,11 +24,16 @@ class Painter:
         self._reformatter = av.video.reformatter.VideoReformatter()
 
     def paint(self, frame: Any, out: Bytes) -> Bytes:
-        """Fills `out`, scaling the frame if its size is another."""
+        """Fills `out`, which is (height, width, 3)."""
+        out[...] = self.pixels(frame, *out.shape[:2])
+        return out
+
+    def pixels(self, frame: Any, height: int, width: int) -> Bytes:
+        """(height, width, 3), scaled if the frame's size is another. It may have gaps."""
         transpose, down, across = self._turn
-        height, width = out.shape[1::-1] if transpose else out.shape[:2]
+        size = (height, width) if transpose else (width, height)
         with decoding():
-            rgb = self._reformatter.reformat(frame, width, height, "rgb24", threads=1)
+            rgb = self._reformatter.reformat(frame, *size, "rgb24", threads=1)
         pixels: Any = rgb.to_ndarray()
         if any(self._turn):
             import cv2  # numpy would move the pixels a byte at a time.
@@ -36,8 +41,7 @@ class Painter:
             pixels = cv2.transpose(pixels) if transpose else pixels
             if down or across:
                 pixels = cv2.flip(pixels, -1 if down and across else int(across))
-        out[...] = pixels
-        return out
+        return cast(Bytes, pixels)
 
 
 def frames_at(cell: Cell, numbers: Ints, threads: int = 1) -> Iterator[Any]:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -54,6 +55,11 @@ class Reader(ABC):
     def duration(self) -> float:
         """In seconds."""
         return float(self._cell.facts["duration"])
+
+    @property
+    def place(self) -> str:
+        """The column and row, with which its errors begin."""
+        return self._place()
 
     def raw(self) -> bytes:
         """The file, byte for byte as it came."""
@@ -127,22 +133,19 @@ class VideoReader(Reader):
         self, frames: int | Many, *, size: tuple[int, int] | None = None, threads: int = 1
     ) -> Bytes:
         """These frames, in any order and with repeats, scaled to `size`: (height, width)."""
-        from batchwell.store.media.frames import Painter, frames_at
-
         numbers, single = self._chosen(frames)
         height, width = (whole("size", side, 1, 1 << 14) for side in size or self.shape[1:3])
-        threads, cell = whole("threads", threads, 1, 64), self._cell
         out = np.empty((len(numbers), height, width, 3), np.uint8)
-        rising, firsts, which = np.unique(numbers, return_index=True, return_inverse=True)
-        if len(numbers):
-            with self._named():
-                cell = cell.gathered()
-                painter = Painter(cell.index.notes["turn"])
-                for frame, at in zip(frames_at(cell, rising, threads), firsts, strict=True):
-                    painter.paint(frame, out[at])
-        for at in np.flatnonzero(firsts[which] != np.arange(len(numbers))):
-            out[at] = out[firsts[which[at]]]
+        for at, pixels in self._decoded(numbers, height, width, whole("threads", threads, 1, 64)):
+            out[at] = pixels
         return out[0] if single else out
+
+    def read_planes(self, frames: Many, out: Bytes) -> None:
+        """Like `read`, into `out`, which is contiguous (frames, 3, height, width)."""
+        import cv2  # numpy would move the pixels a byte at a time.
+
+        for at, pixels in self._decoded(self._chosen(frames)[0], out.shape[2], out.shape[3]):
+            cv2.split(pixels, list(out[at]))
 
     def __iter__(self) -> Iterator[Bytes]:
         """Decodes each frame once, and holds one at a time."""
@@ -154,6 +157,23 @@ class VideoReader(Reader):
             painter = Painter(cell.index.notes["turn"])
             for frame in frames_at(cell, np.arange(shape[0])):
                 yield painter.paint(frame, np.empty(shape[1:], np.uint8))
+
+    def _decoded(
+        self, numbers: Ints, height: int, width: int, threads: int = 1
+    ) -> Iterator[tuple[int, Bytes]]:
+        """Each place in `numbers` with its pixels, in the order in which frames are shown."""
+        from batchwell.store.media.frames import Painter, frames_at
+
+        if not len(numbers):
+            return
+        rising, repeats = np.unique(numbers, return_counts=True)
+        places, cell = iter(numbers.argsort().tolist()), self._cell
+        with self._named():
+            cell = cell.gathered()
+            painter = Painter(cell.index.notes["turn"])
+            for frame, count in zip(frames_at(cell, rising, threads), repeats, strict=True):
+                pixels = painter.pixels(frame, height, width)
+                yield from ((at, pixels) for at in islice(places, count))
 
 
 class AudioReader(Reader):

@@ -17,6 +17,7 @@ GOOD = {
     T.RandomResizedCrop: {"size": 32},
     T.Normalize: {"mean": 0.5, "std": 0.5},
     T.Pad: {"padding": 1},
+    T.RandomClip: {"length": 4},
 }
 SIZES = [0, -1, 2.5, "32", None, True, (1, 2, 3), (), (32, 0), 10**6, (30000, 30000), b"a"]
 BAD = [
