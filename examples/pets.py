@@ -33,3 +33,5 @@ for line in ds.log():
     print(f"{line.version:>3}  {line.branch:<8} {line.message}")
 
 first = bw.open(dest, "as-collected")
+label = names[first[0]["label"]]
+print(f"Version {first.version} still has {len(first)} photos, and its first is of {label}.")

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 from datetime import timedelta
 
 import pytest
@@ -20,6 +21,8 @@ from hypothesis.stateful import (
 import batchwell as bw
 from batchwell.store.format import reader
 
+EXAMPLES = int(os.environ.get("BATCHWELL_EXAMPLES", 0))
+"""Set it for a longer run, with new cases."""
 TYPES = {
     "label": (bw.Label(chunk_bytes=24), ["ant", "bee", "cat", "dog"]),
     "text": (bw.Text(chunk_bytes=4), ["", "a", "bb"]),
@@ -114,6 +117,8 @@ class History(RuleBasedStateMachine):
                     draft.set(id, key, one)
         elif verb == "drop" and len(draft.names) > 1:
             w.drop_column(draft.names.pop(key))
+            for id in draft.rows:
+                draft.set(id, key, None)
         elif verb == "rename" and not draft.key(name):
             w.rename_column(draft.names[key], name)
             draft.names[key] = name
@@ -274,13 +279,37 @@ class History(RuleBasedStateMachine):
 
 def test_any_history_agrees_with_the_model(monkeypatch, tiny_limits):
     monkeypatch.setattr(reader, "MANY_CELLS", 2)
-    examples = int(os.environ.get("BATCHWELL_EXAMPLES", 0))
     chosen = settings(
-        max_examples=examples or 50,
-        derandomize=not examples,
+        max_examples=EXAMPLES or 50,
+        derandomize=not EXAMPLES,
         stateful_step_count=40,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(History, settings=chosen)
+
+
+@pytest.mark.parametrize("seed", range(max(EXAMPLES // 5, 10)))
+def test_so_does_one_that_is_all_races_and_merges(seed, tiny_limits):
+    """Hypothesis favours small cases, in which two sides seldom change the same thing."""
+    chance, history = random.Random(seed), History()
+    verbs = ["update"] * 5 + ["append", "delete", "add", "add", "drop", "rename", "rename"]
+
+    def number():
+        return chance.randrange(1000)
+
+    def edit():
+        numbers = [number() for _ in range(chance.randint(1, 3))]
+        return chance.choice(verbs), numbers, chance.choice("abcde")
+
+    history.create()
+    for _ in range(60):
+        history.keep_a_handle(number())
+        history.write(number(), [edit() for _ in range(chance.randint(1, 2))])
+        if chance.random() < 0.4:
+            history.merge(number(), number(), chance.choice([None, "ours", "theirs"]))
+        if chance.random() < 0.1:
+            chance.choice([history.compact, history.restore])(number(), number() % 2)
+        history.diff(number() % 9, number() % 9)
+    history.teardown()
