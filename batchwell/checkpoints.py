@@ -95,7 +95,8 @@ class Checkpoints:
     def wait(self) -> int | None:
         """Waits for the save in flight, and gives its version. None if there was none."""
         if not self._unsettled:
-            return background.settle(self.location)
+            background.settle(self.location)
+            return None
         version = Job(self._distributed).agree(self._finish)[0]
         return int(version) if version else None
 

@@ -28,6 +28,8 @@ def start(location: str, save: Callable[[], int]) -> Future[int]:
 
     threading.Thread(target=run, name="batchwell-save").start()
     _flights.setdefault(location, []).append(flight)
+    if (3, 12) <= sys.version_info < (3, 12, 3):
+        flight.exception()  # A save needs threads, and these start none once the script ends.
     return flight
 
 

@@ -1,12 +1,12 @@
 """Finds the module for a value's framework. None is imported unless its arrays are in use."""
 
 import sys
+from functools import cache
 from importlib import import_module
 from typing import Any, Protocol, cast
 
 from batchwell.store.cells import Bytes
-from batchwell.store.checkpoints.tensors import DTYPES, Live, Stored
-from batchwell.store.errors import DataError
+from batchwell.store.checkpoints.tensors import Live, Stored
 
 NAMES = ["numpy", "torch", "jax"]
 """The frameworks that a tensor can load as."""
@@ -35,23 +35,24 @@ class Framework(Protocol):
         """`target` with the tensor's values, or where that cannot change, an array like it."""
 
 
+_owners: dict[type, Framework] = {}
+
+
+@cache
 def named(name: str) -> Framework:
     module = "keras" if name == "tensorflow" else name
     return cast(Framework, import_module(f"batchwell.layers.checkpoints.{module}"))
 
 
 def owner(value: object) -> Framework | None:
-    for name, kind in _CLASSES:
-        if isinstance(value, getattr(sys.modules.get(name), kind, ())):
-            return named(name)
-    return None
+    if (found := _owners.get(type(value))) is None:
+        for name, kind in _CLASSES:
+            if isinstance(value, getattr(sys.modules.get(name), kind, ())):
+                return _owners.setdefault(type(value), named(name))
+    return found
 
 
 def describe(value: object, *, target: bool = False) -> Live | None:
     """None for what is no tensor."""
-    if (framework := owner(value)) is None:
-        return None
-    tensor = framework.describe(value, target=target)
-    if tensor.dtype not in DTYPES:
-        raise DataError(f"A checkpoint cannot hold a tensor of dtype {tensor.dtype}.")
-    return tensor
+    framework = owner(value)
+    return framework.describe(value, target=target) if framework else None

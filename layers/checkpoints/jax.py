@@ -21,15 +21,19 @@ def describe(value: Any, *, target: bool) -> Live:
     plain, traits = value, dict[str, Any]()
     if not target:
         _check(value)
-    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if _is_key(value):
         plain = jax.eval_shape(jax.random.key_data, value) if target else jax.random.key_data(value)
-        traits = {} if target else {"key": str(jax.random.key_impl(value))}
+        traits = {"key": "" if target else str(jax.random.key_impl(value))}
     elif value.weak_type and not value.shape:
         traits = {"weak": True}  # It decides the dtype of what is computed from it.
     copies = not target and any(device.platform != "cpu" for device in plain.devices())
     # The value itself is held, since its id stands for it.
     read = partial(_bytes_of, value, copies)
     return Live(plain.dtype.name, plain.shape, "jax", read, copies, id(value), traits=traits)
+
+
+def _is_key(value: Any) -> bool:
+    return bool(jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key))
 
 
 def _check(value: Any) -> None:
@@ -45,7 +49,7 @@ def _check(value: Any) -> None:
 
 
 def _bytes_of(value: Any, copies: bool) -> Bytes:
-    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if _is_key(value):
         value = jax.random.key_data(value)
     local = value.addressable_data(0)
     # An array keeps the host's copy of itself for as long as it lives, so a stand-in is fetched.
@@ -79,10 +83,9 @@ def _placement(device: Any) -> Any:
 
 
 def fill(target: Any, tensor: Stored, data: Bytes) -> Any:
-    is_key = jax.dtypes.issubdtype(target.dtype, jax.dtypes.prng_key)
     # An array that was never placed must stay free to follow the others in a computation.
     place = target.sharding if getattr(target, "committed", True) else None
-    return make(tensor, data, tensor.dtype if is_key else target.dtype.name, place)
+    return make(tensor, data, tensor.dtype if _is_key(target) else target.dtype.name, place)
 
 
 def all_gather(row: Bytes) -> Bytes:

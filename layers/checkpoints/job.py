@@ -16,7 +16,7 @@ from batchwell.store import errors
 from batchwell.store.cells import Bytes
 from batchwell.store.checkpoints import tree
 from batchwell.store.checkpoints.tensors import Live
-from batchwell.store.errors import DataError, Error, OptionError, StorageError
+from batchwell.store.errors import DataError, OptionError, StorageError
 
 PATIENCE_S = 30.0
 _ALONE = "To save from one rank alone, give Checkpoints distributed=False."

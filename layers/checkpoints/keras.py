@@ -15,7 +15,8 @@ def describe(value: Any, *, target: bool) -> Live:
     if isinstance(value.dtype, str):  # Keras's own, around a variable of its backend.
         backend = frameworks.owner(inner := value.value)
         assert backend is not None
-        return replace(backend.describe(inner, target=target), framework="numpy", traits={})
+        tensor = backend.describe(inner, target=target)
+        return replace(tensor, framework="numpy", identity=id(value), traits={})
 
     def read() -> Bytes:
         return numpy.bytes_of(value.numpy())

@@ -16,7 +16,7 @@ from batchwell.store.storage import Storage
 
 
 class Load:
-    """One call of `Checkpoints.load`. A first pass over the tree checks all, and changes nothing."""
+    """One call of `Checkpoints.load`. Its first pass checks everything, and changes nothing."""
 
     def __init__(self, into: Any, framework: str | None, dtype: Any, device: Any) -> None:
         if framework is not None:
@@ -61,6 +61,9 @@ class Load:
             raise error.within(f"into, at {name}") from None
         if given is None:
             raise mismatch(name, "a tensor", f"a {type(target).__name__}")
+        if given.framework == "jax" and ("key" in given.traits) != ("key" in tensor.traits):
+            kinds = ("a PRNG key" if "key" in t.traits else "an array" for t in (tensor, given))
+            raise mismatch(name, *kinds)
         if given.shape != tensor.shape:
             raise mismatch(name, f"the shape {tensor.shape}", f"the shape {given.shape}")
         if given.dtype not in (tensor.dtype, self._dtype_of(tensor)):
@@ -76,7 +79,7 @@ class Load:
 
     def _convert(self, tensor: Stored, data: Any, target: Any) -> Any:
         try:
-            if framework := frameworks.owner(target):
+            if target is not None and (framework := frameworks.owner(target)):
                 return framework.fill(target, tensor, data)
             framework = frameworks.named(self._framework or tensor.framework)
             return framework.make(tensor, data, self._dtype_of(tensor), self._device)

@@ -17,6 +17,7 @@ try:
 except ModuleNotFoundError as error:
     raise MissingExtraError.of("torch") from error
 
+_WORDS = {1: np.uint8, 2: np.int16, 4: np.int32, 8: np.int64, 16: np.complex128}
 _groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 """A job's own group may be NCCL's, which cannot send from host memory."""
 
@@ -50,10 +51,11 @@ def _check(value: torch.Tensor) -> None:
 
 
 def _bytes_of(value: torch.Tensor, copies: bool) -> Bytes:
-    value = value.detach()
+    value = value.detach() if value.requires_grad else value
     if not copies:
         # Not `.numpy()`, after which the caller's tensor could never be resized.
-        return np.from_dlpack(value.as_strided([value.numel()], [1]).view(torch.uint8))
+        flat = value.as_strided([value.numel()], [1])
+        return np.from_dlpack(flat.view(torch.uint8)).view(np.uint8)
     data = np.empty(value.nbytes, np.uint8)
     _over(data, value.dtype, tuple(value.shape)).copy_(value)
     return data
@@ -62,11 +64,14 @@ def _bytes_of(value: torch.Tensor, copies: bool) -> Bytes:
 def _over(data: Bytes, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
     if not len(data):
         return torch.empty(shape, dtype=dtype, device="cpu")
-    return torch.from_numpy(data).view(dtype).view(shape).detach()
+    words = data.view(_WORDS[dtype.itemsize]).reshape(shape)
+    return torch.from_numpy(words).view(dtype)
 
 
 def make(tensor: Stored, data: Bytes, dtype: str, device: Any) -> torch.Tensor:
-    loaded = _over(data, getattr(torch, tensor.dtype), tensor.shape).to(getattr(torch, dtype))
+    loaded = _over(data, getattr(torch, tensor.dtype), tensor.shape)
+    if dtype != tensor.dtype:
+        loaded = loaded.to(getattr(torch, dtype))
     try:
         return loaded if device is None else loaded.to(device=device)
     except torch.cuda.OutOfMemoryError:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchwell.store.checkpoints import tree
-from batchwell.store.checkpoints.tensors import BLOCK_BYTES, DTYPES, Block, Stored, Tensor
+from batchwell.store.checkpoints.tensors import BLOCK_BYTES, Block, Stored, Tensor
 from batchwell.store.errors import CorruptDataError
 from batchwell.store.format.packs import PACK_NAME, PackWriter, Span
 from batchwell.store.storage import Storage
@@ -65,4 +65,4 @@ def _stored(
 def _is_sound(tensor: Stored) -> bool:
     sizes = [block.size for block in tensor.blocks]
     fits = all(0 < size <= BLOCK_BYTES for size in sizes)
-    return fits and tensor.dtype in DTYPES and sum(sizes) == tensor.size_bytes
+    return fits and sum(sizes) == tensor.size_bytes

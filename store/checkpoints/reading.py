@@ -13,7 +13,7 @@ from batchwell.store.errors import CorruptDataError, Error, MissingObjectError
 from batchwell.store.format.packs import ALIGNMENT, aligned, damaged
 from batchwell.store.storage import Storage
 from batchwell.store.storage.base import Ranges
-from batchwell.store.storage.runtime import run_each
+from batchwell.store.storage.runtime import in_background, run_each
 from batchwell.store.threads import usable_cores
 
 ARENA_BYTES = 16 << 20
@@ -55,17 +55,21 @@ def read_tensors(storage: Storage, names: Mapping[Stored, str]) -> Iterator[tupl
 def read_or_explain(
     storage: Storage, tensors: Iterable[Stored]
 ) -> Iterator[tuple[Stored, Bytes | Error]]:
-    """Each tensor with its bytes, or with its damage. It holds one wave of them at a time."""
+    """Each tensor with its bytes, or with its damage. It reads one wave ahead of the caller."""
     threads = MAX_THREADS if storage.is_remote else min(usable_cores(), MAX_THREADS)
-    wave_bytes = max(2 * BLOCK_BYTES * threads, 3 * ARENA_BYTES)
-    for wave in grouped(tensors, _room, wave_bytes):
+    ready: list[tuple[Stored, Bytes | Error]] = []
+    for wave in grouped(tensors, _room, max(BLOCK_BYTES * threads, 2 * ARENA_BYTES)):
         runs: list[_Run] = []
         views = [view for few in grouped(wave, _room, ARENA_BYTES) for view in _lay_out(few, runs)]
         damage: dict[Block, Error] = {}
-        run_each(partial(_read, storage, damage), runs, threads)
-        for tensor, view in zip(wave, views, strict=True):
-            yield tensor, next((damage[b] for b in tensor.blocks if b in damage), view)
-        del views, view
+        reading = in_background(partial(run_each, partial(_read, storage, damage), runs, threads))
+        yield from ready
+        reading.result()
+        ready = [
+            (tensor, next((damage[b] for b in tensor.blocks if b in damage), view))
+            for tensor, view in zip(wave, views, strict=True)
+        ]
+    yield from ready
 
 
 def _room(tensor: Stored) -> int:

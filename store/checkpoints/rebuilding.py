@@ -74,12 +74,14 @@ class Builder:
         self._rank, self._leaf = rank, leaf
 
     def build(self, node: Node, into: Any, name: str) -> Any:
+        if into is None and type(node) in PLAIN:
+            return node
         into = into.value if isinstance(into, PerRank) else into
         if (own := own_part(node, self._rank)) is None and node is not None:
-            return into
+            return None
         if into is not None and not guides(into):
             into = None
-        if hasattr(type(into), "state_dict"):
+        if into is not None and hasattr(type(into), "state_dict"):
             raise unsupported(into).within(f"into, at {name or 'its top'}")
         match own:
             case Stored():

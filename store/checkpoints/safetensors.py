@@ -1,6 +1,7 @@
 """safetensors files: a header's length in 8 bytes, that header as JSON, and then the tensors."""
 
 import json
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,6 @@ from batchwell.store.checkpoints.reading import read_tensors
 from batchwell.store.checkpoints.tensors import DTYPES, Live, Stored
 from batchwell.store.checkpoints.tree import Node
 from batchwell.store.errors import DataError, NotFoundError, StorageError
-from batchwell.store.export.staging import staged
 from batchwell.store.storage import Storage
 from batchwell.store.storage.local import read_into
 
@@ -54,12 +54,9 @@ def read_file(path: Path) -> Iterator[tuple[Node, dict[str, str]]]:
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        raise ValueError(f"it has {_commonest(pairs)!r:.100} twice")
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"it has {name!r:.100} twice")
     return found
-
-
-def _commonest(pairs: list[tuple[str, Any]]) -> str:
-    return Counter(name for name, _ in pairs).most_common(1)[0][0]
 
 
 def _notes(header: Any) -> dict[str, str]:
@@ -99,8 +96,9 @@ def _place(name: str, fields: Any) -> tuple[int, int, str, str, tuple[int, ...]]
                 raise ValueError(
                     f"{name!r:.100} has the dtype {code!r:.20}, which is not supported"
                 )
-            numbers = (*shape, first, end)
-            if len(shape) <= 64 and all(type(n) is int and 0 <= n < 2**63 for n in numbers):
+            whole = all(type(n) is int and 0 <= n < 2**63 for n in (*shape, first, end))
+            # Sides must be sane even where a zero among them leaves no bytes to check.
+            if whole and len(shape) <= 64 and math.prod(filter(None, shape)) < 2**59:
                 return first, end, name, _NAMES[code], tuple(shape)
     raise ValueError(f"{name!r:.100} lacks a proper dtype, shape or data_offsets")
 
@@ -118,6 +116,8 @@ def _read(path: Path, file: int, offset: int, size: int) -> Bytes:
 
 def write_file(storage: Storage, state: Node, notes: Mapping[str, str], path: Path) -> None:
     """Writes the tensors of `state`, by name. The format has no ties, so those are repeated."""
+    from batchwell.store.export.staging import staged  # Its package loads every file format.
+
     # The widest first, so that each lies aligned to its dtype.
     named = sorted(named_tensors(state), key=lambda pair: -DTYPES[pair[1].dtype].size_bytes)
     if not named:

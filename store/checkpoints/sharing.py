@@ -9,7 +9,7 @@ from xxhash import xxh3_128_hexdigest
 from batchwell.store.checkpoints.manifest import Manifest
 from batchwell.store.checkpoints.reading import MAX_THREADS
 from batchwell.store.checkpoints.tensors import Block
-from batchwell.store.errors import CorruptDataError, MissingObjectError
+from batchwell.store.errors import CorruptDataError, StorageError
 from batchwell.store.format.log import Entry
 from batchwell.store.storage import Storage
 from batchwell.store.storage.runtime import run_each
@@ -29,18 +29,17 @@ class Reusable:
         self.pack_sizes: dict[str, int] = {}
         if previous and previous.root:
             self._turn = previous.root["count"] % SCRUB_SAVES
-            with suppress(CorruptDataError, MissingObjectError):  # Then all is written anew.
+            with suppress(CorruptDataError, StorageError):  # Then all is written anew.
                 self._offer(Manifest.read(storage, previous.root))
 
     def find(self, digest: str) -> Block | None:
         if (block := self._blocks.get(digest)) is None:
             return None
-        if self._check_all or int(digest, 16) % SCRUB_SAVES == self._turn:
-            data = self._storage.read(block.pack, block.offset, block.size)
-            if xxh3_128_hexdigest(data or b"") != digest:
-                self._warn(block.pack)
-                self._check_all = True  # Damage seldom comes alone.
-                return None
+        is_due = self._check_all or int(digest, 16) % SCRUB_SAVES == self._turn
+        if is_due and xxh3_128_hexdigest(self._read(*block[:3])) != digest:
+            self._warn(block.pack)
+            self._check_all = True  # Damage seldom comes alone.
+            return None
         return block
 
     def _offer(self, manifest: Manifest) -> None:
@@ -56,13 +55,18 @@ class Reusable:
         whole: set[str] = set()
 
         def probe(pack: str) -> None:
-            if self._storage.read(pack, sizes[pack] - 1, 1):
+            if self._read(pack, sizes[pack] - 1, 1):
                 whole.add(pack)
             else:
                 self._warn(pack)
 
         run_each(probe, list(sizes), MAX_THREADS if self._storage.is_remote else 1)
         self._blocks = {block.hash: block for block in blocks if block.pack in whole}
+
+    def _read(self, pack: str, offset: int, size: int) -> bytes:
+        with suppress(StorageError):  # A bad sector under an old version must not stop a new one.
+            return self._storage.require(pack, offset, size)
+        return b""
 
     def _warn(self, pack: str) -> None:
         _log.warning(

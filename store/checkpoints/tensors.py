@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from batchwell.store.cells import Bytes
+from batchwell.store.errors import DataError
 
 T = TypeVar("T")
 
@@ -53,10 +54,12 @@ class Tensor:
     """Whose array it loads as, by default."""
     traits: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     """What else that framework needs to make it again."""
+    size_bytes: int = field(init=False)
 
-    @property
-    def size_bytes(self) -> int:
-        return math.prod(self.shape) * DTYPES[self.dtype].size_bytes
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPES:
+            raise DataError(f"A checkpoint cannot hold a tensor of dtype {self.dtype}.")
+        self.size_bytes = math.prod(self.shape) * DTYPES[self.dtype].size_bytes
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""A state as a tree of nodes: JSON with a `Tensor` at some leaves. docs/checkpoints.md lists them."""
+"""A state as a tree of nodes: JSON with a `Tensor` at some leaves. See docs/checkpoints.md."""
 
 import json
 import math

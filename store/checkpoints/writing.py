@@ -90,17 +90,17 @@ def _cut(data: Bytes) -> list[Bytes]:
 def capture(tensors: Sequence[Live]) -> None:
     """Makes `tensors` read from copies, so that the caller may go on to change its own."""
     # One allocation gets huge pages, which makes the copying several times as fast.
-    arena = np.empty(sum(tensor.size_bytes for tensor in tensors), np.uint8)
-
-    def moves() -> Iterator[tuple[Bytes, Bytes]]:
-        at = 0
-        for tensor in tensors:
-            source, copy = tensor.read(), arena[at : at + tensor.size_bytes]
-            tensor.read, tensor.copies, at = copy.view, False, at + len(copy)
-            yield from zip(_cut(copy), _cut(source), strict=True)
+    arena = np.empty(sum(tensor.size_bytes for tensor in tensors if not tensor.copies), np.uint8)
+    moves: list[tuple[Bytes, Bytes]] = []
+    for tensor in tensors:
+        data = tensor.read()
+        if not tensor.copies:
+            source, data, arena = data, arena[: len(data)], arena[len(data) :]
+            moves += zip(_cut(data), _cut(source), strict=True)
+        tensor.read, tensor.copies = data.view, False
 
     def move(batch: list[tuple[Bytes, Bytes]]) -> None:
         for copy, source in batch:
             copy[:] = source
 
-    list(map_in_order(move, grouped(moves(), lambda pair: len(pair[0]), BLOCK_BYTES)))
+    list(map_in_order(move, grouped(moves, lambda pair: len(pair[0]), BLOCK_BYTES)))

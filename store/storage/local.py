@@ -144,7 +144,7 @@ def _write(file: BinaryIO, pieces: Sequence[Buffer]) -> None:
     for piece in pieces:
         written += file.write(piece)  # type: ignore[arg-type]
         if written - sent >= WRITE_BEHIND_BYTES and sys.platform == "linux":
-            # This starts the disk on dirty pages and leaves them cached, so the sync has less to do.
+            # Dirty pages start for the disk, and stay cached. The sync then has less to do.
             os.posix_fadvise(file.fileno(), sent, written - sent, os.POSIX_FADV_DONTNEED)
             sent = written
     file.flush()
