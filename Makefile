@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS ?= .venv-peers
 
-.PHONY: install demo test test-gpu bench lint
+.PHONY: install demo test test-gpu test-integrations bench lint
 
 install: .venv/installed
 
@@ -27,6 +27,10 @@ demo: install
 # Runs in the active environment, which needs CUDA builds of PyTorch and JAX, and the dev tools.
 test-gpu:
 	$(PYTHON) -P -m pytest -m gpu tests/gpu
+
+# Each tool gets an environment of its own. `scripts/test-integrations NAME` runs one.
+test-integrations:
+	PYTHON=$(PYTHON) scripts/test-integrations
 
 # PHOTOS=folder. The peers take 8 GB, so they get an environment of their own.
 bench:
