@@ -10,7 +10,6 @@ from typer import Argument, BadParameter, Option
 import batchwell as bw
 from batchwell.cli import options, output, query
 
-
 Column = Annotated[str, Argument(metavar="COLUMN", help="A column of vectors.")]
 Metric = Annotated[
     Literal["cosine", "l2", "dot"] | None, Option(help="By default the index's, or else cosine.")
