@@ -17,12 +17,13 @@ from batchwell.store.errors import (
 )
 from batchwell.store.format import log
 from batchwell.store.format.log import Entry, State, entry_name
-from batchwell.store.format.packs import PACK_NAME, Span
+from batchwell.store.format.packs import PACK_NAME
 from batchwell.store.history.needs import Needs
 from batchwell.store.progress import Advance, progress_bar
 from batchwell.store.storage import Location, MemoryStorage, Storage, storage_at
 from batchwell.store.storage.runtime import run_each
 
+ATTEMPTS = 5
 REQUESTS = 32
 FLIGHT_BYTES = 128 << 20
 """Packs travel together up to this size. A larger one travels alone."""
@@ -46,8 +47,9 @@ def copy(source: Location, dest: Location, *, progress: bool = True) -> Copied:
     Whenever it stops, `dest` is whole: as the source once was, or no dataset yet.
     """
     here, there = storage_at(source).uncached(), storage_at(dest).uncached()
-    while True:
-        job = _Copy(here, there, progress)
+    sent: dict[str, int] = {}
+    for _ in range(ATTEMPTS):
+        job = _Copy(here, there, sent, progress)
         try:
             return job.run()
         except StorageError:
@@ -55,13 +57,20 @@ def copy(source: Location, dest: Location, *, progress: bool = True) -> Copied:
             # Unless `gc` has run meanwhile, and removed what no version needs any more.
             if (now.dropped, now.last_sweep) == (then.dropped, then.last_sweep):
                 raise
+    raise ConflictError(
+        f"gc dropped versions of {here.location} faster than they could be copied. "
+        "Keep more of them, and copy again."
+    )
 
 
 class _Copy:
     """One attempt, up to the entry that was `last` when it began. Making it changes nothing."""
 
-    def __init__(self, source: Storage, dest: Storage, progress: bool) -> None:
-        self._source, self._dest, self._progress = source, dest, progress
+    def __init__(
+        self, source: Storage, dest: Storage, sent: dict[str, int], progress: bool
+    ) -> None:
+        """`sent` has the sizes of the packs that all attempts have stored."""
+        self._source, self._dest, self._sent, self._progress = source, dest, sent, progress
         self._tip: Entry | None = None
         with suppress(NotFoundError):  # Before the source's, which another copy could overtake.
             self._tip = log.last_entry(dest)
@@ -73,7 +82,6 @@ class _Copy:
         self._needs = Needs(source, self.last.state.kind)
         self._sealed = MemoryStorage()  # The entries as they are stored, which is compact.
         self._sealed.location = source.location
-        self._sent: list[int] = []
 
     def run(self) -> Copied:
         with progress_bar("Reading the log", len(self._numbers), self._progress) as advance:
@@ -87,9 +95,11 @@ class _Copy:
             else:
                 self._start_log(advance)
         log.write_hint(self._dest, self.last.version)
-        if self._tip and self._tip.state.dropped != self.last.state.dropped:
-            _free_dropped(self._dest, self._tip, self.last)
-        return Copied(self.last.version, len(self._numbers), len(self._sent), sum(self._sent))
+        sent, before = self._sent.copy(), self._tip or self.last
+        abandoned = sent.keys() - self._needs.packs.keys()
+        if abandoned or before.state.dropped != self.last.state.dropped:
+            _free_dropped(self._dest, before, self.last, abandoned)
+        return Copied(self.last.version, len(self._numbers), len(sent), sum(sent.values()))
 
     def _check_same_store(self, newest: Entry) -> None:
         source, dest = self._source.location, self._dest.location
@@ -110,7 +120,7 @@ class _Copy:
         entry = log.require_entry(self._sealed, number)
         if not self.last.state.has_dropped(number):
             self._needs.add_version(entry)
-        _add_lists(self._needs, entry, self.last)
+        self._needs.add_lists(entry, self.last)
         advance(1)
 
     def _send_packs(self) -> None:
@@ -123,7 +133,7 @@ class _Copy:
             if pack in self._sizes:  # Another tool left it cut off.
                 self._dest.delete(pack)
             self._dest.create(pack, [data])
-            self._sent.append(len(data))
+            self._sent[pack] = len(data)
             advance(sizes[pack])
 
         def at_once(pack: str) -> int:
@@ -177,14 +187,6 @@ def _inventory(dest: Storage, *, started: bool) -> tuple[dict[str, int], set[int
     return sizes, entries
 
 
-def _add_lists(needs: Needs, entry: Entry, last: Entry) -> None:
-    """Adds what lies outside the roots: the lists that `gc` made, and the rows of saved views."""
-    if entry.sweep:
-        needs.add(Span(*entry.sweep["span"]))
-    for view in last.state.views.values() if entry.version == last.version else ():
-        needs.add(Span(*view["span"]))
-
-
 def _held_back(entry: Entry, before: State, final: State) -> State:
     """The entry's state, less what the copy lacks, for as long as the entry is its last.
 
@@ -211,13 +213,13 @@ def _held_back(entry: Entry, before: State, final: State) -> State:
     return replace(state, **names)
 
 
-def _free_dropped(storage: Storage, before: Entry, last: Entry) -> None:
-    """Deletes what only the newly dropped versions used, as `gc` did at the source."""
+def _free_dropped(storage: Storage, before: Entry, last: Entry, abandoned: set[str]) -> None:
+    """Deletes what only dropped versions used, whether they had arrived or were on their way."""
     kept, dropped = Needs(storage, last.state.kind), Needs(storage, last.state.kind)
 
     def note(number: int) -> None:
         entry = log.require_entry(storage, number)
-        _add_lists(kept, entry, last)
+        kept.add_lists(entry, last)
         if not last.state.has_dropped(number):
             kept.add_version(entry)
         elif number <= before.version and not before.state.has_dropped(number):
@@ -225,4 +227,4 @@ def _free_dropped(storage: Storage, before: Entry, last: Entry) -> None:
                 dropped.add_version(entry)
 
     run_each(note, range(last.version + 1), REQUESTS)
-    run_each(storage.delete, list(dropped.packs.keys() - kept.packs.keys()), REQUESTS)
+    run_each(storage.delete, list(abandoned.union(dropped.packs).difference(kept.packs)), REQUESTS)
