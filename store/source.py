@@ -1,7 +1,8 @@
 """The one interface behind reading, ingesting and loading."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -30,7 +31,10 @@ class Zones(NamedTuple):
 
 
 class Source(ABC):
-    """Rows that never change. It can be pickled, and read from many threads at once."""
+    """Rows that never change. It can be pickled, and read from many threads at once.
+
+    A subclass needs `schema`, `__len__` and `read`. `bw.source(it)` checks what they give.
+    """
 
     schema: Schema
     origin: str | None = None
@@ -42,9 +46,9 @@ class Source(ABC):
     def __len__(self) -> int: ...
 
     @property
-    @abstractmethod
     def identity(self) -> str:
         """Equal for the same rows in the same order, wherever they are copied to."""
+        return outline(self, self.schema)
 
     @abstractmethod
     def read(self, column: str, rows: Ints) -> Values:
@@ -110,6 +114,12 @@ class Source(ABC):
             if name in self.schema and self.nulls(name, np.array([row])) is None:
                 return f"row {row} ({self.read(name, np.array([row]))[0]})"
         return f"row {row}"
+
+
+def outline(rows: Sized, schema: Schema) -> str:
+    """The identity of rows of which only the class, the number and the columns are known."""
+    types = json.dumps({name: kind.to_json() for name, kind in schema.items()})
+    return f"{len(rows)} rows of {type(rows).__name__} ({digest(types.encode())})"
 
 
 def digest(data: Any) -> str:

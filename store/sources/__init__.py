@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -10,12 +10,15 @@ from batchwell.store.columns import Label, Schema
 from batchwell.store.errors import NotFoundError, OptionError
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import Source
-from batchwell.store.sources import tables
+from batchwell.store.sources import huggingface, tables
 from batchwell.store.sources.caffe_db import CaffeDatabase
+from batchwell.store.sources.checked import checked
 from batchwell.store.sources.class_folders import class_folders
 from batchwell.store.sources.csv_file import parse_csv
+from batchwell.store.sources.frames import is_pandas
 from batchwell.store.sources.hdf5 import Hdf5Source
 from batchwell.store.sources.hdf5_list import is_hdf5
+from batchwell.store.sources.items import from_items
 from batchwell.store.sources.key_values import find_database
 from batchwell.store.sources.label_file import read_lines
 from batchwell.store.sources.list_file import is_list, parse_list
@@ -23,6 +26,7 @@ from batchwell.store.sources.spelling import class_name
 from batchwell.store.sources.webdataset import WebDataset, holds_shards
 from batchwell.store.storage import Storage, storage_at
 from batchwell.store.tables.table import Wanted
+from batchwell.store.view import View
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -43,15 +47,19 @@ def open_source(
     schema: Schema | None = None,
     output: Path | None = None,
 ) -> Source:
-    """The rows at `path`, or of a table in memory.
+    """The rows at `path`, or of a table or an object in memory.
 
     `output` is a folder that is about to be written, and so is not data.
     """
     asked = _Asked(labels, classes, columns, schema, output)
+    if isinstance(path, View | Source):
+        asked.only()
+        return path.source if isinstance(path, View) else checked(path)
     if not isinstance(path, str | os.PathLike | Storage):
-        return tables.in_memory(path, asked.of_table())
+        return _in_memory(path, asked.of_table())
     if (dataset := dataset_in(storage := storage_at(path))) is not None:
-        return as_it_is(dataset, labels=labels, classes=classes, columns=columns, schema=schema)
+        asked.only()
+        return dataset
     if storage.is_remote or (labels is None and holds_shards(storage)):
         asked.only()
         return WebDataset(storage)
@@ -83,6 +91,13 @@ class _Asked(NamedTuple):
         if self.classes is None:
             return Wanted(self.columns, self.schema)
         return Wanted(self.columns, {"label": _fixed(self.classes), **(self.schema or {})})
+
+
+def _in_memory(data: object, wanted: Wanted) -> Source:
+    if huggingface.is_theirs(data):
+        return huggingface.from_huggingface(data, wanted)
+    is_table = is_pandas(data, "DataFrame") or hasattr(data, "__arrow_c_stream__")
+    return (tables.in_memory if is_table or isinstance(data, Mapping) else from_items)(data, wanted)
 
 
 def _table(root: Path, asked: _Asked) -> Source | None:
@@ -143,12 +158,6 @@ def dataset_in(storage: Storage) -> Snapshot | None:
         return Snapshot.open(storage)
     except NotFoundError:
         return None
-
-
-def as_it_is(source: Source, **options: object) -> Source:
-    """`source`, which has its own columns, once it is known that no option would be ignored."""
-    _refuse(**options)
-    return source
 
 
 def _refuse(**options: object) -> None:

@@ -27,7 +27,7 @@ def to_table(source: Source, columns: Sequence[str] | None = None) -> "pa.Table"
 def to_reader(source: Source, columns: Sequence[str] | None = None) -> "pa.RecordBatchReader":
     """The same rows a few megabytes at a time, each read when it is asked for."""
     schema = schema_of(source, columns)
-    made = map(partial(_batch, source, schema), steps(source, schema.names))
+    made = map(partial(to_batch, source, schema), steps(source, schema.names))
     return pa.RecordBatchReader.from_batches(schema, made)
 
 
@@ -39,10 +39,10 @@ def schema_of(source: Source, columns: Sequence[str] | None) -> "pa.Schema":
 
 
 def batches(source: Source, schema: "pa.Schema") -> Generator["pa.RecordBatch", None, None]:
-    return map_in_order(partial(_batch, source, schema), steps(source, schema.names))
+    return map_in_order(partial(to_batch, source, schema), steps(source, schema.names))
 
 
-def _batch(source: Source, schema: "pa.Schema", rows: Ints) -> "pa.RecordBatch":
+def to_batch(source: Source, schema: "pa.Schema", rows: Ints) -> "pa.RecordBatch":
     return pa.record_batch([_column(source, name, rows) for name in schema.names], schema=schema)
 
 

@@ -89,10 +89,15 @@ def declared_types(schema: "pa.Schema") -> dict[str, Kind]:
                     kinds[name] = Label(_distinct(names))
                 case {"_type": "Audio" | "Video" as media}:
                     kinds[name] = Audio() if media == "Audio" else Video()
+                case {"_type": "Pdf" | "Nifti"}:
+                    kinds[name] = Bytes()
+                case {"_type": "Array2D" | "Array3D" | "Array4D" | "Array5D", "dtype": dtype}:
+                    if dtype != "string":
+                        kinds[name] = Array(dtype, tuple(feature["shape"]))
         for field in schema:
             if text := (field.metadata or {}).get(TYPE_KEY):
                 kinds[field.name] = described_type(json.loads(text))
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, KeyError) as error:
         raise DataError(f"The column types in its metadata are damaged: {error}") from error
     return kinds
 

@@ -1,16 +1,41 @@
 """What one write has stored for one column. Nothing is visible until a commit names it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from batchwell.store.cells import Ints
 from batchwell.store.format.chunks import ChunkWriter
 from batchwell.store.format.idmap import UNSET
+from batchwell.store.format.manifest import Ref, totals
 from batchwell.store.format.packs import PackWriter
 from batchwell.store.format.steps import Steps
 from batchwell.store.format.stored_column import StoredColumn, in_order
 from batchwell.store.writing.encoding import Encoded
+
+
+class Chunks(NamedTuple):
+    """Some rows of one column, which another process has stored."""
+
+    refs: Sequence[Ref]
+
+    @property
+    def rows(self) -> int:
+        return totals(self.refs).cells
+
+
+Piece: TypeAlias = Encoded | Chunks
+
+
+class _Gatherer(ChunkWriter):
+    def put(self, piece: Piece) -> None:
+        if isinstance(piece, Encoded):
+            self.add(*piece)
+        else:
+            self.finish()
+            self._chunks += piece.refs
 
 
 class Staged:
@@ -18,7 +43,7 @@ class Staged:
 
     def __init__(self, column: StoredColumn, packs: PackWriter) -> None:
         self.column, self.type, self._packs = column, column.type, packs
-        self._edits, self._appends = ChunkWriter(self.type, packs), ChunkWriter(self.type, packs)
+        self._edits, self._appends = _Gatherer(self.type, packs), _Gatherer(self.type, packs)
         self._edited: list[Ints] = []
         self._appended: list[list[int]] = []
 
@@ -26,17 +51,17 @@ class Staged:
     def has_new_rows(self) -> bool:
         return bool(self._appended)
 
-    def edit(self, ids: Ints, encoded: Encoded) -> None:
-        self._edits.add(*encoded)
+    def edit(self, ids: Ints, piece: Piece) -> None:
+        self._edits.put(piece)
         self._edited.append(ids)
 
-    def append(self, first_row: int, encoded: Encoded) -> None:
+    def append(self, first_row: int, piece: Piece) -> None:
         """`first_row` counts the rows of this write. Those that it skips are null."""
-        self._appends.add(*encoded)
+        self._appends.put(piece)
         if self._appended and self._appended[-1][1] == first_row:
-            self._appended[-1][1] += encoded.rows
+            self._appended[-1][1] += piece.rows
         else:
-            self._appended.append([first_row, first_row + encoded.rows])
+            self._appended.append([first_row, first_row + piece.rows])
 
     def edited(self, stamp: int) -> StoredColumn:
         """The column with its edits, and without the new rows."""
@@ -58,7 +83,7 @@ class Staged:
             chunks = ours.rewritten(ids.members(), column.type, self._packs)
         return column.with_chunks(chunks, places)
 
-    def finish(self) -> None:
-        """Hands all that is left to the packs."""
+    def finish(self) -> Chunks:
+        """Hands all that is left to the packs, and gives the new rows' chunks."""
         self._edits.finish()
-        self._appends.finish()
+        return Chunks(self._appends.finish())

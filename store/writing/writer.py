@@ -17,8 +17,8 @@ from batchwell.store.format.steps import Steps
 from batchwell.store.format.stored_column import StoredColumn, new_stamp
 from batchwell.store.indexing import Many, rows_of
 from batchwell.store.view import View
-from batchwell.store.writing.encoding import IN_MEMORY, Encoded, encode_in_steps, is_many, listed
-from batchwell.store.writing.staged import Staged
+from batchwell.store.writing.encoding import IN_MEMORY, encode_in_steps, is_many, listed
+from batchwell.store.writing.staged import Piece, Staged
 
 Rows: TypeAlias = int | Many | View
 """Positions in the dataset as it was when the write began, or a view of any of its versions."""
@@ -61,10 +61,15 @@ class Writer:
             for schema, encoded in steps:
                 self.add(schema, encoded)
 
-    def add(self, schema: Schema, encoded: Mapping[str, Encoded]) -> None:
+    def add(self, schema: Schema, encoded: Mapping[str, Piece]) -> None:
         """Adds rows that `schema`, which is this writer's or a widened one, has encoded."""
         self._store(schema, encoded, lambda staged, cells: staged.append(self.rows, cells))
         self.rows += next(iter(encoded.values())).rows
+
+    def put(self, ids: Ints, schema: Schema, encoded: Mapping[str, Piece]) -> None:
+        """Like `add`, for cells of the rows that have these ids."""
+        self._store(schema, encoded, lambda staged, cells: staged.edit(ids, cells))
+        self._edits += 1
 
     def update(self, rows: Rows, values: Mapping[str, Any]) -> None:
         """Sets some columns of one row, or of many.
@@ -165,13 +170,13 @@ class Writer:
                 name, first = next(iter(encoded.items()))
                 if len(some := ids[done : done + first.rows]) < first.rows:
                     raise miscounted(name, "too many")
-                self._store(schema, encoded, lambda staged, cells: staged.edit(some, cells))
-                done, self._edits = done + len(some), self._edits + 1
+                self.put(some, schema, encoded)
+                done += len(some)
             if done < len(ids):
                 raise miscounted(next(iter(columns)), done)
 
     def _store(
-        self, schema: Schema, encoded: Mapping[str, Encoded], put: Callable[[Staged, Encoded], None]
+        self, schema: Schema, encoded: Mapping[str, Piece], put: Callable[[Staged, Piece], None]
     ) -> None:
         self._check_open()
         self._refusal = "Storing rows failed, so this write cannot go on."
