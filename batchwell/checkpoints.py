@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
@@ -52,6 +52,12 @@ class Checkpoints:
         """Whether a save has begun whose outcome not all ranks know."""
         self._flight: Future[int] | None = None
         self._saw_damage = False
+        # A wrong place is refused now, not after hours of training.
+        with suppress(CorruptDataError):  # Older versions outlive damage to a newer entry.
+            history.last_entry(self._storage)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_flight": None, "_unsettled": False}
 
     def __repr__(self) -> str:
         return f"Checkpoints({self.location!r})"

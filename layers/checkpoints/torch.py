@@ -64,7 +64,7 @@ def _bytes_of(value: torch.Tensor, copies: bool) -> Bytes:
 def _over(data: Bytes, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
     if not len(data):
         return torch.empty(shape, dtype=dtype, device="cpu")
-    words = data.view(_WORDS[dtype.itemsize]).reshape(shape)
+    words: Any = data.view(_WORDS[dtype.itemsize]).reshape(shape)
     return torch.from_numpy(words).view(dtype)
 
 

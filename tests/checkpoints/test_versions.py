@@ -52,9 +52,9 @@ def test_a_bad_option_is_refused_at_once(run, options):
 def test_a_place_that_holds_something_else_is_left_alone(tmp_path, run):
     bw.create(tmp_path / "data.well", {"x": bw.Text()})
     with pytest.raises(bw.OptionError, match="is a dataset, not a checkpoint store"):
-        bw.Checkpoints(tmp_path / "data.well").save(1)
+        bw.Checkpoints(tmp_path / "data.well")
     with pytest.raises(bw.ExistsError, match="holds other files"):
-        bw.Checkpoints(tmp_path).save(1)
+        bw.Checkpoints(tmp_path)
     run.save(1)
     with pytest.raises(bw.OptionError, match="is a checkpoint store, not a dataset"):
         bw.open(run.location)
@@ -143,6 +143,25 @@ def test_unnoticed_damage_heals_within_a_few_saves(run, caplog):
         run.save(weights(0))
     assert_same(run.load(), weights(0))
     assert f"{pack.name} is damaged" in caplog.text
+
+
+def test_a_bad_sector_under_an_old_version_does_not_stop_a_save(run):
+    run.save(weights(0))
+    [pack] = packs(run)
+    run.save(weights(0))
+    pack.unlink()
+    pack.mkdir()  # Reading it is now an error, and not a miss.
+    run.save(weights(0))
+    assert_same(run.load(), weights(0))
+
+
+def test_older_versions_outlive_a_damaged_log_entry(run):
+    for step in range(3):
+        run.save(step)
+    Path(run.location, "log/000000000002").write_bytes(b"damaged")
+    assert [found[:2] for found in run.verify()] == [(2, None)]
+    Path(run.location, "log/000000000003").write_bytes(b"damaged")
+    assert bw.Checkpoints(run.location).load(1) == 0
 
 
 def test_writers_that_drop_each_others_versions_all_land(tmp_path):
