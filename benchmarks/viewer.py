@@ -67,11 +67,16 @@ def viewing(browser, location):
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.evaluate("1")  # Its process has started.
         try:
-            page.goto(url, wait_until="commit")
-            yield page, psutil.Process(server.pid), start_s
+            yield page, url, psutil.Process(server.pid), start_s
         finally:
             page.close()
             server.terminate()
+
+
+def cpu_s():
+    """Of all that this script has started, but for Playwright's own driver."""
+    children = psutil.Process().children(recursive=True)
+    return sum(sum(child.cpu_times()[:2]) for child in children if child.name() != "node")
 
 
 def timed(page, action):
@@ -85,13 +90,13 @@ def scroll(page, script):
 
 
 def times(browser, location):
-    with viewing(browser, location) as (page, _, start_s):
-        found = {"the command, until it listens": start_s}
+    with viewing(browser, location) as (page, url, _, start_s):
+        found, before_s = {"the command, until it listens": start_s}, cpu_s()
+        page.goto(url, wait_until="commit")
         found["first screen, with all its photos (under 1 s)"] = page.evaluate(SHOWN) / 1000
-        page.wait_for_selector(".count")
-        found["class counts, since the page was asked for"] = (
-            page.evaluate("performance.now()") / 1000
-        )
+        found["  CPU time of the server and the browser"] = cpu_s() - before_s
+        page.wait_for_selector("section:last-child .count")
+        found["that, and then all three charts"] = page.evaluate("performance.now()") / 1000
         end = "grid.scrollTop = grid.scrollHeight"
         found["a jump to the last row"] = timed(page, lambda: scroll(page, end))
         page.fill("#filter", "label != prediction")
@@ -101,10 +106,11 @@ def times(browser, location):
 
 def memory(browser, location):
     """Pages through the photos, and then jumps all over the rest."""
-    with viewing(browser, location) as (page, server, _):
+    with viewing(browser, location) as (page, url, server, _):
+        page.goto(url)
         tools, rng = page.context.new_cdp_session(page), np.random.default_rng(0)
         page.wait_for_selector(".count")
-        for screen in range(1, 601):
+        for screen in range(1, 501):
             jump = f"grid.scrollTop = grid.scrollHeight * {rng.random()}"
             timed(page, lambda: scroll(page, jump if screen > 100 else "grid.scrollTop += 1000"))  # noqa: B023
             if screen % 100 == 0:

@@ -117,7 +117,7 @@ def _sheet(tiles: list[list[Image.Image]], captions: list[list[tuple[str, str]]]
     width = max(sum(picture.width + _GAP for picture in tile) for tile in tiles)
     picture_height = max(picture.height for tile in tiles for picture in tile)
     height = picture_height + _LINE * len(captions[0]) + _GAP
-    columns = min(math.ceil(math.sqrt(len(tiles) * height / width)), len(tiles))
+    columns = min(round(math.sqrt(len(tiles) * height / width)) or 1, len(tiles))
     size = columns * width + _GAP, math.ceil(len(tiles) / columns) * height + _GAP
     sheet = Image.new("RGB", size, _BACKGROUND)
     for at, (tile, caption) in enumerate(zip(tiles, captions, strict=True)):

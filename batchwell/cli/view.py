@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -41,5 +40,4 @@ def view(
     has_screen = sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
     if browser and has_screen and sys.stdout.isatty():
         typer.launch(url)
-    with suppress(KeyboardInterrupt):
-        viewer.run()
+    viewer.run()

@@ -92,7 +92,8 @@ def counts(request: Request) -> Response:
     def wanted() -> bool:
         return not anyio.from_thread.run(request.is_disconnected)
 
-    return _json(class_counts(_found(request), wanted))
+    found = _found(request)
+    return _json(class_counts(found, _column(request, found.rows.source), wanted))
 
 
 def picture(request: Request) -> Response:
@@ -157,11 +158,15 @@ def _found(request: Request) -> Found:
 def _cell(request: Request) -> tuple[Source, str, int]:
     """The source, column and row of a cell that is not null."""
     source = _catalog(request).at(request.query_params.get("version", "")).view.source
-    column = list(source.schema)[_number(request, "column", 0, len(source.schema) - 1)]
-    row = _number(request, "row", 0, len(source) - 1)
+    column, row = _column(request, source), _number(request, "row", 0, len(source) - 1)
     if source.nulls(column, np.array([row])) is not None:
         raise bw.RowError(f"Column {column!r} is null in row {row}.")
     return source, column, row
+
+
+def _column(request: Request, source: Source) -> str:
+    """It goes by number, since not every name can be put in a URL."""
+    return list(source.schema)[_number(request, "column", 0, len(source.schema) - 1)]
 
 
 def _number(request: Request, name: str, low: int = 0, high: int = 2**62) -> int:

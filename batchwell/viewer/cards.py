@@ -108,7 +108,7 @@ def _files(of: Pinned, name: str, rows: Ints, brief: bool) -> list[Cell]:
     if isinstance(kind, bw.Mask) and not brief:
         for cell, mask in zip(cells, of.view[name].decode(rows), strict=True):
             cell["items"], cell["count"] = _numbers(mask)
-    if isinstance(kind, PICTURES) and any(map(is_drawn, source.schema.values())):
+    if isinstance(kind, PICTURES) and (source.origin or any(map(is_drawn, source.schema.values()))):
         for cell, facts in zip(cells, source.facts(name, rows), strict=True):
             cell["size"] = int(facts["width"]), int(facts["height"])
     return cells

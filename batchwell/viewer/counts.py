@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import batchwell as bw
-from batchwell.store.cells import Ints
+from batchwell.store.cells import Flags, Ints
 from batchwell.store.columns import Schema
 from batchwell.store.source import Source
 from batchwell.viewer.catalog import Found
@@ -17,22 +17,16 @@ LISTED_CLASSES = 1000
 STEP_ROWS = 1 << 14
 
 
-def class_counts(found: Found, wanted: Callable[[], bool]) -> list[dict[str, Any]]:
-    """A chart for each column of labels or boxes. It gives up once it is no longer `wanted`."""
-    charts: list[dict[str, Any]] = []
-    for name, kind in found.rows.schema.items():
-        if isinstance(kind, bw.Label | bw.Boxes):
-            try:
-                counts = _counts(found.rows.source, name, wanted)
-            except bw.Error as error:
-                charts.append({"column": name, "error": str(error)})
-                continue
-            bars = [
-                _bar(found, name, kind, number) | {"rows": rows}
-                for number, rows in counts.most_common(LISTED_CLASSES)
-            ]
-            charts.append({"column": name, "bars": bars, "unlisted": len(counts) - len(bars)})
-    return charts
+def class_counts(found: Found, name: str, wanted: Callable[[], bool]) -> dict[str, Any]:
+    """The chart of a column of labels or boxes. It gives up once it is no longer `wanted`."""
+    if not isinstance(kind := found.rows.schema[name], bw.Label | bw.Boxes):
+        raise bw.OptionError(f"Column {name!r} holds no classes.")
+    counts = _counts(found.rows.source, name, wanted)
+    bars = [
+        _bar(found, name, kind, number) | {"rows": rows}
+        for number, rows in counts.most_common(LISTED_CLASSES)
+    ]
+    return {"bars": bars, "unlisted": len(counts) - len(bars)}
 
 
 def example_filter(schema: Schema) -> str:
@@ -62,8 +56,10 @@ def _classes(source: Source, name: str, rows: Ints) -> Ints:
     if not isinstance(kind := source.schema[name], bw.Boxes):
         return np.asarray(cells)
     owners, labels = kind.classes_of(cells)
-    numbers, places = np.unique(labels, return_inverse=True)
-    return numbers[np.unique(places * len(rows) + owners) // len(rows)]
+    order = labels.argsort(kind="stable")
+    owners, labels = owners[order], labels[order]
+    is_first: Flags = (np.diff(owners, prepend=-1) != 0) | (np.diff(labels, prepend=0) != 0)
+    return labels[is_first]
 
 
 def _bar(found: Found, name: str, kind: bw.Label | bw.Boxes, number: int | None) -> dict[str, Any]:

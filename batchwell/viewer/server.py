@@ -1,7 +1,9 @@
 """Listening on loopback."""
 
 import errno
+import os
 import socket
+from types import FrameType
 
 from batchwell.store.errors import MissingExtraError, OptionError
 from batchwell.viewer.catalog import Catalog
@@ -14,6 +16,12 @@ except ModuleNotFoundError as error:
     raise MissingExtraError.of("view") from error
 
 HOST = "127.0.0.1"
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # Nothing is written, so nothing is lost. A clean exit would wait for any scan to end.
+        os._exit(0)
 
 
 class Viewer:
@@ -39,10 +47,10 @@ class Viewer:
             server_header=False,
             timeout_graceful_shutdown=1,
         )
-        self._server = uvicorn.Server(config)
+        self._server = _Server(config)
 
     def run(self) -> None:
-        """Serves until `stop`, or on the main thread until Ctrl-C."""
+        """Serves until `stop`. On the main thread, Ctrl-C ends the process at once."""
         with self._socket:
             self._server.run([self._socket])
 

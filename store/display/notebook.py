@@ -18,7 +18,7 @@ from batchwell.store.threads import map_in_order
 ROWS, COLUMNS, CHARACTERS = 10, 30, 120
 SIDE = 128
 
-_LEFT = 'style="text-align:left;vertical-align:middle"'
+_STYLE = 'style="text-align:left;vertical-align:middle;padding:4px 8px"'
 
 
 def as_html(source: Source) -> str:
@@ -85,7 +85,7 @@ def _absent(cell: Error | None) -> str:
 
 
 def _line(tag: str, cells: Iterable[str]) -> str:
-    return f"<tr>{''.join(f'<{tag} {_LEFT}>{cell}</{tag}>' for cell in cells)}</tr>"
+    return f"<tr>{''.join(f'<{tag} {_STYLE}>{cell}</{tag}>' for cell in cells)}</tr>"
 
 
 def _text(text: str, limit: int = CHARACTERS) -> str:

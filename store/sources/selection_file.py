@@ -97,11 +97,14 @@ def _bytes(path: Path, size: int = -1) -> bytes:
 
 def _fields(data: bytes) -> dict[str, Any]:
     try:
-        fields = json.loads(data, object_pairs_hook=_once_each)
+        parsed = json.loads(data, object_pairs_hook=_once_each)
     except (ValueError, RecursionError) as error:
         raise DataError(f"It is not valid JSON: {error}.") from None
-    if not isinstance(fields, dict) or fields.get(_MARK) != FORMAT:
-        raise DataError(f'This batchwell reads an object whose "{_MARK}" is {FORMAT}.')
+    fields = parsed if isinstance(parsed, dict) else {}
+    if (found := fields.get(_MARK)) != FORMAT:
+        raise DataError(
+            f'This batchwell reads files whose "{_MARK}" is {FORMAT}, not {found!r:.60}.'
+        )
     for key, (types, expected) in _FIELDS.items():
         if type(fields.get(key)) not in types:
             raise DataError(f'"{key}" must be {expected}, not {fields.get(key)!r:.60}.')

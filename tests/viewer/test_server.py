@@ -90,8 +90,9 @@ def test_it_only_reads(url):
         ("picture", "column=0&row=12&side=9", "row must be a whole number from 0 to 11"),
         ("picture", "column=1&row=0&side=9", "Column 'label' holds no pictures."),
         ("file", "column=1&row=0", "Column 'label' holds no files"),
+        ("counts", "column=0", "Column 'image' holds no classes."),
         ("counts", "like=2&by=embedding", "No row has the id 2."),
-        ("counts", "like=1&by=image", "image"),
+        ("counts", "like=1&by=nothing", "There is no column 'nothing'"),
         ("counts", "version=0123456789abcdef3", "no longer served"),
         ("selection", "version=v2", "has no branch or tag 'v2'"),
         ("selection", "version=&against=v1&change=all", "change cannot be 'all'"),
@@ -146,7 +147,7 @@ def test_each_bar_counts_the_rows_that_its_filter_finds(tmp_path):
             boxes = {"boxes": [[0, 0, 1, 1]] * 3, "labels": [5, 5, i % 3]}
             w.append({"my label": i % 8, "class": i % 3 - 1 or None, "boxes": boxes})
     with served(tmp_path) as url:
-        bars = [bar for chart in ask(url, "counts", pinned(url)) for bar in chart["bars"]]
+        bars = [bar for n in range(3) for bar in ask(url, "counts", pinned(url), column=n)["bars"]]
         found = [ask(url, "selection", filter=bar["filter"])["rows"] for bar in bars]
     assert len(bars) == 8 + 3 + 4
     assert [bar["rows"] for bar in bars] == found == [len(ds.filter(b["filter"])) for b in bars]

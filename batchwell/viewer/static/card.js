@@ -52,7 +52,13 @@ function line(row, selection, width) {
 
 export function headings(selection, width) {
   const names = tabled(selection, width).map((column) => element("span", {}, column.name));
-  return [element("span.id", {}, "id"), names, selection.ranked && element("span", {}, "distance")];
+  const unshown = selection.columns.length - names.length;
+  return [
+    element("span.id", {}, "id"),
+    names,
+    selection.ranked && element("span", {}, "distance"),
+    unshown > 0 && element("small", { title: "Open a row for all its columns" }, `+${unshown}`),
+  ];
 }
 
 // A cell, after its old value if that differs. Two files or long values may have the same summary.

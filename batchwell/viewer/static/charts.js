@@ -10,47 +10,64 @@ const SHOWN_BARS = 12;
 const aside = byId("charts");
 const latest = latestOnly();
 
-export async function showCharts(selection) {
+// Counting scans the rows and would slow the first screen, so it waits for the promise `after`.
+export async function showCharts(selection, after) {
   const signal = latest();
-  aside.hidden = !selection.columns.some(({ kind }) => kind === "Label" || kind === "Boxes");
-  aside.ariaBusy = true;
-  const failed = (error) => [{ column: "Classes", error: error.message }];
-  const charts = await ask("counts", selection.query, signal).catch(failed);
-  if (signal.aborted) return;
-  aside.ariaBusy = false;
-  fill(aside, charts.map(chart));
+  const columns = selection.columns.filter(({ kind }) => kind === "Label" || kind === "Boxes");
+  const sections = columns.map((column) => {
+    const shown = [...aside.children].find((section) => section.ariaLabel === column.name);
+    const waiting = [element("h2", {}, column.name), element("p.null", {}, "Counting…")];
+    const section = shown ?? element("section", { "aria-label": column.name }, waiting);
+    section.ariaBusy = true;
+    return [section, column];
+  });
+  aside.hidden = !columns.length;
+  fill(aside, sections.map(([section]) => section));
+  await after;
+  // Labels are the quicker.
+  sections.sort(([, a], [, b]) => (a.kind === "Boxes") - (b.kind === "Boxes"));
+  for (const [section, { name, number }] of sections) {
+    const query = `${selection.query}&column=${number}`;
+    const counts = await ask("counts", query, signal).catch(({ message }) => ({ error: message }));
+    if (signal.aborted) return;
+    section.ariaBusy = false;
+    fill(section, element("h2", {}, name), chart(counts));
+  }
 }
 
-function chart({ column, bars, unlisted, error }) {
-  const heading = element("h2", {}, column);
-  if (error) return element("section", {}, heading, element("p.fault", {}, error));
+function chart({ bars, unlisted, error }) {
+  if (error) return element("p.fault", {}, error);
   const all = bars.map((one) => bar(one, bars[0].rows));
   const rest = all.splice(SHOWN_BARS);
   const beyond = unlisted > 0 && element("p.null", {}, `and ${number(unlisted)} rarer ones`);
   const summary = element("summary", {}, `${number(rest.length + unlisted)} more`);
-  return element("section", { "aria-label": column },
-    heading,
+  return [
     all.length ? all : element("p.null", {}, "None"),
     rest.length > 0 && element("details", {}, summary, rest, beyond),
-  );
+  ];
 }
 
 function bar({ text, colour, rows, filter }, most) {
-  const now = (state().get("filter") ?? "").trim();
-  const tail = `) and ${filter}`;
-  const isLast = now.startsWith("(") && now.endsWith(tail) && isWhole(now.slice(1, -tail.length));
-  const isOn = now === filter || isLast;
-  const without = isLast ? now.slice(1, -tail.length) : "";
   const attributes = {
     "--colour": colour,
     "--share": rows / most,
-    "aria-pressed": String(isOn),
+    "aria-pressed": String(toggled(filter).isOn),
     "data-key": filter,
     title: filter,
-    onclick: () => go({ filter: isOn ? without : now ? `(${now}${tail}` : filter }),
+    onclick: () => go({ filter: toggled(filter).next }),
   };
   const name = element("span", {}, text ?? value(null));
   return element("button.count", attributes, name, " ", element("span", {}, number(rows)));
+}
+
+// Whether the page's filter ends with `test`, and that filter without it, or else with it.
+function toggled(test) {
+  const now = (state().get("filter") ?? "").trim();
+  const tail = `) and ${test}`;
+  const rest = now.slice(1, -tail.length);
+  if (now === test) return { isOn: true, next: "" };
+  if (now === `(${rest}${tail}` && isWhole(rest)) return { isOn: true, next: rest };
+  return { isOn: false, next: now ? `(${now}${tail}` : test };
 }
 
 // Whether its brackets pair up. They do not in the middle of "(a) or (b) and c".

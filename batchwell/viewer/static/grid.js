@@ -4,15 +4,16 @@ import { ask } from "./api.js";
 import { captionHeight, card, headings } from "./card.js";
 import { byId, clamp, element, fill, stopLoading } from "./dom.js";
 import { Scroller } from "./scroller.js";
-import { go, note } from "./state.js";
+import { go, note, selecting } from "./state.js";
 
 const PAGE_ROWS = 48;
 const KEPT_PAGES = 8;
+const PATIENCE_MS = 2000;
 const [CARD_WIDTH, LINE_HEIGHT, GAP] = [196, 38, 12];
 
 const port = byId("grid");
 const content = port.appendChild(element("div"));
-const scroller = new Scroller(port, content, draw, () => note({ at: firstShown() || null }));
+const scroller = new Scroller(port, content, draw, notePlace);
 
 const pages = new Map(); // By number, least recently used first: {rows, error, controller}.
 const slots = new Map(); // The elements on screen, by their row's position.
@@ -41,12 +42,26 @@ export function reveal(position) {
   scroller.moveTo(clamp(scroller.offset, Math.min(least, top), top));
 }
 
+// Resolves once the rows on screen have their pictures, or have had long enough.
+export async function whenLoaded() {
+  const isLoading = () =>
+    [...slots.values()].some((slot) => !slot.firstChild) ||
+    [...content.querySelectorAll("img")].some((image) => !image.complete);
+  const end = performance.now() + PATIENCE_MS;
+  do await new Promise((done) => setTimeout(done, 30));
+  while (isLoading() && performance.now() < end);
+}
+
 export const firstShown = () => Math.round(scroller.offset / layout.height) * layout.across;
+
+function notePlace() {
+  if (selection.asked === selecting()) note({ at: firstShown() || null });
+}
 
 function layOut(at) {
   const gap = look.picture ? GAP : 0;
   const room = port.clientWidth - gap;
-  const across = look.picture ? Math.max(Math.floor(room / (CARD_WIDTH + gap)), 1) : 1;
+  const across = look.picture ? Math.max(Math.floor(room / (CARD_WIDTH + gap)), 2) : 1;
   const width = room / across;
   const caption = look.picture ? captionHeight(selection) : 0;
   const height = look.picture ? Math.round((width - gap) * 0.75) + caption + gap : LINE_HEIGHT;

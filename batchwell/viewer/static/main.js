@@ -4,7 +4,7 @@ import { ask, latestOnly } from "./api.js";
 import { showCharts } from "./charts.js";
 import { showDetail } from "./detail.js";
 import { byId, element, fill } from "./dom.js";
-import { firstShown, showRows } from "./grid.js";
+import { firstShown, showRows, whenLoaded } from "./grid.js";
 import { go, selecting, state } from "./state.js";
 import { FORGET_LIKE, forgetLike, showToolbar } from "./toolbar.js";
 import { loadVersions, showVersions } from "./versions.js";
@@ -35,8 +35,8 @@ async function render() {
   const look = lookOf(selection.columns);
   const at = isNew ? Number(state().get("at")) || 0 : firstShown();
   showToolbar(selection, look);
+  if (isNew) showCharts(selection, whenLoaded()); // First, since it may change the grid's width.
   if (isNew || JSON.stringify(look) !== drawn) showRows(selection, look, at);
-  if (isNew) showCharts(selection);
   drawn = JSON.stringify(look);
   showDetail(selection, look, state().get("open"));
 }
