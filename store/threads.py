@@ -22,6 +22,14 @@ def cgroup_limit(name: str) -> list[int]:
         return []
 
 
+def usable_memory() -> int:
+    """The bytes of this machine, or of its container."""
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(
+        [machine, *cgroup_limit("memory.max"), *cgroup_limit("memory/memory.limit_in_bytes")]
+    )
+
+
 def usable_cores() -> int:
     """How many cores this process may keep busy, given its affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

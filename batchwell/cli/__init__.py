@@ -14,6 +14,8 @@ from batchwell.cli import (
     bench,
     caffe,
     check,
+    checkpoints,
+    copy,
     edit,
     export,
     history,
@@ -22,7 +24,9 @@ from batchwell.cli import (
     names,
     output,
     query,
+    search,
     upkeep,
+    view,
 )
 from batchwell.store.errors import Error
 
@@ -35,7 +39,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _VERBS: list[Callable[..., None]] = [
-    *(ingest.ingest, info.info, export.export, bench.bench, check.check),
+    *(ingest.ingest, info.info, view.view, export.export, copy.copy, bench.bench, check.check),
+    *(search.index, search.search),
     *(query.filter, query.split, query.concat, edit.update, edit.delete),
     *(history.log, history.diff, history.status, history.merge, history.restore),
     *(names.branch, names.tag, names.views, upkeep.verify, upkeep.compact, upkeep.gc),
@@ -43,6 +48,7 @@ _VERBS: list[Callable[..., None]] = [
 for verb in _VERBS:
     app.command()(verb)
 app.add_typer(edit.column, name="column")
+app.add_typer(checkpoints.app, name="checkpoints")
 app.add_typer(caffe.app, name="caffe")
 
 

@@ -11,7 +11,6 @@ from batchwell.cli import options, output
 if TYPE_CHECKING:
     from batchwell.store.checking import Report
 
-FOUND_PROBLEMS = 3
 SHOWN = 10
 
 
@@ -44,7 +43,7 @@ def check(
         verdict = "found no problem" if report.ok else "found problems"
         output.line(f"Checked {output.count(report.rows, 'row')}, and {verdict}.")
     if not report.ok:
-        raise Exit(FOUND_PROBLEMS)
+        raise Exit(output.FOUND_PROBLEMS)
 
 
 def _as_json(report: "Report", in_dataset: Callable[[Iterable[int]], list[int]]) -> object:

@@ -1,11 +1,11 @@
 """`batchwell ingest`."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from batchwell.cli import options, output
+from batchwell.cli import edit, options, output
 
 
 class IfExists(StrEnum):
@@ -16,18 +16,22 @@ class IfExists(StrEnum):
 
 def ingest(
     source: Annotated[
-        str, Argument(metavar="SOURCE", help="Images, an LMDB, a LevelDB, HDF5 or a dataset.")
+        str, Argument(metavar="SOURCE", help="Images, a table, shards, LMDB, HDF5, a dataset.")
     ],
     dest: Annotated[str, Argument(metavar="DEST", help="The dataset to write.")],
     labels: Annotated[
-        str | None, Option(metavar="FILE", help="A CSV or Caffe list file of paths and labels.")
+        str | None, Option(metavar="FILE", help="A CSV, a Caffe list file or COCO's JSON.")
     ] = None,
     classes: Annotated[
         str | None,
         Option(metavar="A,B,...", help="The class names, in the order of their numbers."),
     ] = None,
     columns: Annotated[
-        str | None, Option(metavar="A,B,...", help="The HDF5 datasets to copy, if not all.")
+        str | None, Option(metavar="A,B,...", help="The columns of a table or HDF5, if not all.")
+    ] = None,
+    types: Annotated[
+        list[str] | None,
+        Option("--type", metavar="COLUMN=TYPE", help="For a table's column, as in file=image."),
     ] = None,
     skip_bad: Annotated[
         bool, Option("--skip-bad", help="Leave out bad images, and list them.")
@@ -47,7 +51,7 @@ def ingest(
     ] = "Ingest",
     json: options.Json = False,
 ) -> None:
-    """Copy a folder of images, or Caffe's data, into a dataset, as one commit."""
+    """Copy images, a table or other data into a dataset, as one commit."""
     from batchwell import ingesting
 
     dataset = ingesting.ingest(
@@ -56,6 +60,7 @@ def ingest(
         labels=labels,
         classes=None if classes is None else options.names(classes),
         columns=None if columns is None else options.names(columns),
+        schema=dict(map(_typed, types)) if types else None,
         skip_bad=skip_bad,
         max_side=max_side,
         quality=quality,
@@ -81,3 +86,8 @@ def ingest(
         f"Ingested {output.count(dataset.added, 'row')}{skipped}. Version {dataset.version} of "
         f"{dest} has {output.count(len(dataset), 'row')}: {', '.join(dataset.schema)}."
     )
+
+
+def _typed(text: str) -> tuple[str, Any]:
+    name, _, type = text.rpartition("=")
+    return name, edit.column_type(type)

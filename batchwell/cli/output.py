@@ -9,6 +9,7 @@ import typer
 if TYPE_CHECKING:
     from batchwell.dataset import Dataset
 
+CELL_CHARACTERS = 60
 FOUND_PROBLEMS = 3
 """The status of a check that ran, and failed."""
 
@@ -42,6 +43,11 @@ def committed(dataset: "Dataset", done: str, as_data: bool) -> None:
         as_json({"location": dataset.location, "branch": branch, "version": version, "rows": rows})
     else:
         line(f"{done}. Version {version} of {branch} has {count(rows, 'row')}.")
+
+
+def cell(value: object) -> str:
+    text = "(null)" if value is None else str(value)
+    return text if len(text) <= CELL_CHARACTERS else f"{text[: CELL_CHARACTERS - 3]}..."
 
 
 def few(numbers: Any) -> str:

@@ -8,7 +8,6 @@ import batchwell as bw
 from batchwell.cli import options, output
 
 Replace = Annotated[bool, Option("--replace", help="Overwrite a saved view of that name.")]
-CELL_CHARACTERS = 60
 
 
 def filter(
@@ -36,14 +35,10 @@ def filter(
     if json:
         output.as_json({"rows": len(rows), "first": shown})
         return
-    lines = [["(null)" if v is None else _cut(str(v)) for v in row.values()] for row in shown]
+    lines = [[output.cell(v) for v in row.values()] for row in shown]
     output.table([["_id", *rows.schema], *lines])
     saved = f", saved as the view {save}" if save is not None else ""
     output.line(f"{output.count(len(rows), 'row')}{saved}.")
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= CELL_CHARACTERS else f"{text[: CELL_CHARACTERS - 3]}..."
 
 
 def split(

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 import batchwell as bw
-from batchwell.cli import options, output, query
+from batchwell.cli import options, output
 
 Column = Annotated[str, Argument(metavar="COLUMN", help="A column of vectors.")]
 Metric = Annotated[
@@ -88,11 +88,7 @@ def search(
         return
     heads = ["_query"] * isinstance(found, list) + ["_distance", "_id", *names]
     rounded = (row | {"_distance": f"{row['_distance']:.6g}"} for row in shown)
-    output.table([heads, *([_cell(row[name]) for name in heads] for row in rounded)])
-
-
-def _cell(value: object) -> str:
-    return "(null)" if value is None else query._cut(str(value))
+    output.table([heads, *([output.cell(row[name]) for name in heads] for row in rounded)])
 
 
 def _read(vector: str) -> Any:

@@ -1,7 +1,6 @@
 """One column's vectors: read from a source, and kept in memory while there is room."""
 
 import math
-import os
 import weakref
 from collections.abc import Iterator
 from typing import NamedTuple, cast
@@ -13,12 +12,10 @@ from batchwell.store.errors import DataError
 from batchwell.store.search import kernels
 from batchwell.store.search.metrics import LONGEST, Floats, Metric, check_lengths, vector_shape
 from batchwell.store.source import Source
-from batchwell.store.threads import ProcessLock, cgroup_limit
+from batchwell.store.threads import ProcessLock, usable_memory
 
 STEP_BYTES = 8 << 20
-_MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-_LIMITS = *cgroup_limit("memory.max"), *cgroup_limit("memory/memory.limit_in_bytes")
-KEPT_BYTES = min([_MACHINE_BYTES, *_LIMITS]) // 4
+KEPT_BYTES = usable_memory() // 4
 """For all sources together."""
 
 _kept_bytes: "weakref.WeakKeyDictionary[Vectors, int]" = weakref.WeakKeyDictionary()

@@ -139,3 +139,9 @@ def test_status_stops_a_pipeline_on_a_stale_column(say):
 def test_a_mistake_is_named_and_changes_nothing(say, line, status, words):
     assert words in say(line, status)
     assert len(list(Path("ds/log").iterdir())) == 3
+
+
+def test_a_table_is_ingested_with_the_types_that_are_given(say):
+    Path("pets/rows.csv").write_text("file,kind\ncat/a.jpg,cat\n")
+    say("ingest pets/rows.csv rows --type file=image --type kind=label")
+    assert bw.open("rows").schema == {"file": bw.Image(), "kind": bw.Label(["cat"], grow=True)}
