@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -33,22 +33,39 @@ except ModuleNotFoundError as error:
 
 __all__ = ["Batches", "Samples", "batches"]
 
+_PRECISIONS = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
+
 
 def batches(
-    loader: Loader, *, device: str | int | torch.device = "cpu", output: Output = None
+    loader: Loader,
+    *,
+    device: str | int | torch.device = "cpu",
+    dtype: torch.dtype | None = None,
+    memory_format: torch.memory_format = torch.contiguous_format,
+    output: Output = None,
 ) -> "Batches":
-    """The loader's batches as tensors on `device`, with images as contiguous NCHW.
+    """The loader's batches as tensors on `device`, with images as NCHW in `memory_format`.
 
-    Iterate over the result, or give it to `DataLoader(batch_size=None)`. With `output`, such as
-    `("image", "label")`, batches are tuples instead of dicts.
+    `dtype` is that of normalised images. Iterate over the result, or give it to
+    `DataLoader(batch_size=None)`. With `output`, such as `("image", "label")`, batches are tuples.
     """
-    device = torch.device(device)
+    device, recipe = torch.device(device), loader.setup.recipe
+    if dtype not in (None, *_PRECISIONS):
+        raise OptionError(f"dtype is torch.float32, float16 or bfloat16, not {dtype!r}.")
+    if dtype and not (recipe.normalized or recipe.has_functions):
+        raise OptionError("dtype is for normalised images, and the loader has no Normalize.")
+    if memory_format not in (torch.contiguous_format, torch.channels_last):
+        raise OptionError(
+            f"memory_format is torch.contiguous_format or channels_last, not {memory_format!r}."
+        )
+    images = tuple(recipe.channels), tuple(recipe.normalized)
+    form = *images, dtype, memory_format == torch.channels_last
     if device.type != "cuda":
-        return Batches(loader, _Tensors(device), output)
+        return Batches(loader, _Tensors(device, *form), output)
     if not torch.cuda.is_available():
         raise OptionError(f"device is {str(device)!r}, and PyTorch finds no GPU.")
     index = torch.cuda.current_device() if device.index is None else device.index
-    return Batches(loader, _CudaTensors(torch.device("cuda", index)), output)
+    return Batches(loader, _CudaTensors(torch.device("cuda", index), *form), output)
 
 
 class Batches(IterableDataset[Any]):
@@ -69,14 +86,44 @@ class Batches(IterableDataset[Any]):
 @dataclass(frozen=True)
 class _Tensors(Delivery):
     device: torch.device
+    images: tuple[str, ...]
+    normalized: tuple[str, ...]
+    dtype: torch.dtype | None
+    channels_last: bool
 
-    channels_first = True
+    @property
+    def channels_first(self) -> bool:
+        return not self.channels_last
+
+    @property
+    def precision(self) -> str:
+        return _PRECISIONS[self.dtype or torch.float32]
 
     def send(self, batch: Batch) -> Batch:
-        tensors: Batch = map_numbers(torch.from_numpy, batch)
+        tensors = self._on_cpu(batch)
         if self.device.type == "cpu":  # `to` would do nothing but release the GIL.
             return tensors
         return dict(map_values(lambda tensor: tensor.to(self.device), torch.Tensor, tensors))
+
+    def _on_cpu(self, batch: Batch) -> Batch:
+        tensors: Batch = map_numbers(torch.from_numpy, batch)
+        for name in tensors.keys() & self.images if self.dtype or self.channels_last else ():
+            tensors[name] = map_values(partial(self._image, name), torch.Tensor, tensors[name])
+        return tensors
+
+    def _image(self, name: str, image: torch.Tensor) -> torch.Tensor:
+        """A view, unless a function made its floats."""
+        if name in self.normalized and image.dtype == torch.uint16:
+            image = image.view(torch.bfloat16)
+        elif self.dtype and image.is_floating_point():
+            image = image.to(self.dtype)
+        return image.movedim(-1, -3) if self.channels_last else image
+
+    def scaled(self, images: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        """`Normalize` on the device. It multiplies in float32, and rounds as it stores."""
+        shifted = images - a
+        out = torch.empty_like(images, dtype=self.dtype) if self.dtype else shifted
+        return torch.mul(shifted, b, out=out)
 
 
 @dataclass(frozen=True)
@@ -88,14 +135,14 @@ class _CudaTensors(_Tensors):
     def send(self, batch: Batch) -> Batch:
         stream = _copy_stream(self.device)
         with torch.cuda.device(self.device), torch.cuda.stream(stream):
-            sent: Batch = map_numbers(self._start_copy, batch)
+            sent: Batch = map_values(self._start_copy, torch.Tensor, self._on_cpu(batch))
         # Waiting here keeps the pinned buffers out of the pool until the copies have read them,
         # and means that the consumer's stream, whichever it is, has nothing to wait for.
         stream.record_event(torch.cuda.Event(blocking=True)).synchronize()  # type: ignore[no-untyped-call]
         return sent
 
-    def _start_copy(self, array: Any) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+    def _start_copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self.device, non_blocking=True)
 
     def receiver(self, scalings: Scalings) -> Callable[[Batch], Batch]:
         factors = {
@@ -109,7 +156,7 @@ class _CudaTensors(_Tensors):
             stream = torch.cuda.current_stream(self.device)
             map_values(lambda tensor: tensor.record_stream(stream), torch.Tensor, batch)
             return batch | {
-                n: (batch[n] - a).mul_(b) for n, (a, b) in factors.items() if n in batch
+                n: self.scaled(batch[n], a, b) for n, (a, b) in factors.items() if n in batch
             }
 
         return receive

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from batchwell.layers.transforms import colour, geometry
+from batchwell.layers.transforms import affine, blur, colour, erasing, geometry, policies
 from batchwell.layers.transforms.base import MAX_SIDE, Transform
 from batchwell.store.errors import OptionError, one_of, suggest
 
@@ -27,7 +27,8 @@ Side: TypeAlias = Annotated[int, Field(ge=0, le=MAX_SIDE)]
 _JSON = {"true": True, "false": False, "null": None}
 _TRANSFORMS = {
     name: kind
-    for name, kind in sorted((vars(geometry) | vars(colour)).items())
+    for module in (geometry, affine, colour, blur, erasing, policies)
+    for name, kind in vars(module).items()
     if inspect.isclass(kind) and issubclass(kind, Transform)
     if kind is not Transform and not inspect.isabstract(kind)
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,7 +21,14 @@ Scalings: TypeAlias = Mapping[str, Any]
 class Delivery:
     """Hands over numpy batches. Equal deliveries share a running queue."""
 
-    channels_first: ClassVar[bool] = False
+    @property
+    def channels_first(self) -> bool:
+        return False
+
+    @property
+    def precision(self) -> str:
+        """Of normalised images: "float32", "float16", or "bfloat16" as bits in uint16."""
+        return "float32"
 
     @property
     def gpu(self) -> int | None:

@@ -12,6 +12,7 @@ from batchwell.layers.engine.part import Column, Part, whole_windows
 from batchwell.layers.transforms import boxes
 from batchwell.layers.transforms.plan import NEAREST, Plan
 from batchwell.layers.transforms.render import Rendering
+from batchwell.layers.transforms.warp import Warp
 from batchwell.store.cells import Blobs, Ints, starts_of
 from batchwell.store.columns import Boxes, Mask
 from batchwell.store.columns.base import as_numpy, wrong_kind
@@ -40,6 +41,7 @@ class MaskColumn:
         low, high = self.fill & 0xFF, self.fill >> 8
         plan.fill = (low, low, low) if self.kind.dtype == "uint8" else (low, high, high)
         plan.interpolation = NEAREST
+        plan.warp = plan.warp and Warp(plan.warp.matrices, False, plan.fill)
         rendering = Rendering(plan)
         return rendering.to_scratch(self._planes(part, rendering.windows), part.scratch, place)
 

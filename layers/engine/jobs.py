@@ -33,6 +33,7 @@ class Job:
             self.bounds.append(schedule.step_end(self.bounds[-1]))
         self._positions = schedule.positions(cursor.position, self.bounds[-1])
         self._draft = Draft(line.setup.source, len(self._positions), line.pool, line.setup.skips)
+        self._keys = np.empty(self._draft.size, np.uint64)
         self.parts = -(-self._draft.size // line.part_rows)
         self._unfinished = list(range(self.parts))
         self._errors: dict[int, BaseException] = {}
@@ -62,6 +63,7 @@ class Job:
             number * draft.size // self.parts, (number + 1) * draft.size // self.parts
         )
         rows, keys = self._line.setup.order.at(self.epoch, self._positions[slots])
+        self._keys[slots] = keys
         self._line.maker.make(Part(slots, rows, keys, scratch, stopwatch, draft.on_error), draft)
 
     def _finish(self, scratch: Scratch, stopwatch: Stopwatch) -> None:
@@ -74,6 +76,9 @@ class Job:
         whole = draft.finish(self._line.setup.forms.lists, self._line.layout.padded, self._valid())
         skipped = list(draft.skipped.values())
         cuts = self._positions.searchsorted(self.bounds).tolist()
+        stopwatch.lap("write")
+        whole = self._line.layout.mixed(whole, self._keys, cuts, self._line.pool.take)
+        stopwatch.lap("transform")
         for start, end in pairwise(cuts):
             batch = {n: column[start:end] for n, column in whole.items()} if cuts[2:] else whole
             self.results.append(Made(send(batch), end - start, skipped))

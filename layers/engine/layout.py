@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from batchwell.layers.draws import Keys
 from batchwell.layers.engine.contents import Contents, Forms
-from batchwell.layers.engine.delivery import Delivery, copied
+from batchwell.layers.engine.delivery import Batch, Delivery, copied
 from batchwell.layers.engine.draft import Draft
 from batchwell.layers.engine.followers import MaskColumn
+from batchwell.layers.engine.padding import Take
 from batchwell.layers.engine.part import Part
 from batchwell.layers.engine.recipe import Recipe
 from batchwell.layers.engine.steps import Move
 from batchwell.layers.transforms.export import Export
 from batchwell.layers.transforms.render import Rendering
 from batchwell.store.cells import Blobs, Ints
-from batchwell.store.errors import DataError
+from batchwell.store.errors import DataError, OptionError
 from batchwell.store.images.planes import sizes_of
 
 
@@ -30,16 +32,33 @@ class Layout:
         self._recipe, self._channels_first = recipe, delivery.channels_first
         self._followers, self._uneven = contents.followers, forms.uneven
         self.scalings, self.padded = {}, dict(forms.padded)
+        self._mixer, self._mixed = recipe.mixer, dict[str, Export]()
         self._exports: dict[str, Export] = {}
         for name, channels in recipe.channels.items():
-            export = recipe.normalized.get(name, Export(channels))
-            # Padding is zero after Normalize, so a padded image cannot leave that to the device.
-            if export.normalize and delivery.gpu is not None and name not in forms.uneven:
-                self.scalings[name], export = export.normalize.scaling(channels), Export(channels)
-            self._exports[name] = replace(export, channels_first=self._channels_first)
+            plain = Export(channels, self._channels_first)
+            export = recipe.normalized.get(name, plain)
+            if export.normalize:
+                export = replace(
+                    export, channels_first=self._channels_first, precision=delivery.precision
+                )
+            if self._mixer and name in self._mixer.columns:
+                self._mixed[name], export = export, Export(channels, channels_first=True)
+            # Padding and erasing come after Normalize, so then the device cannot be left to do it.
+            is_last = name not in forms.uneven and not export.erasings
+            if export.normalize and is_last and delivery.gpu is not None:
+                self.scalings[name], export = export.normalize.scaling(channels), plain
+            self._exports[name] = export
             if name in self.padded and self._channels_first:
                 axes = (0, 2, 3) if name in recipe.clips else (1, 2)
                 self.padded[name] = replace(self.padded[name], axes=axes)
+        if self._mixer and (uneven := forms.uneven & {*self._mixed, self._mixer.labels}):
+            raise OptionError(
+                f"{self._mixer.transform} needs {min(uneven)!r} stacked, not ragged or padded."
+            )
+
+    def mixed(self, batch: Batch, keys: Keys, cuts: list[int], take: Take) -> Batch:
+        """A job's finished rows after any MixUp or CutMix. `cuts` divide them into batches."""
+        return self._mixer.mix(batch, keys, cuts, self._mixed, take) if self._mixer else batch
 
     def takes_planes_of(self, move: Move) -> bool:
         """Whether the batch's images are just the planes that `move` makes, so it renders there."""
@@ -48,6 +67,8 @@ class Layout:
 
     def write(self, part: Part, draft: Draft, renderings: Mapping[str, Rendering]) -> None:
         """`renderings` are the geometry that some columns have yet to get."""
+        if self._mixer and len(part):
+            self._mixer.check(part)
         for name in part.columns if len(part) else ():
             if name not in part.nulls:
                 part.columns[name] = self._ready(part, name)
@@ -76,7 +97,7 @@ class Layout:
         follower = self._followers.get(name)
         if follower and isinstance(values, Blobs):
             values = follower.values(part) if name in self._uneven else values
-        elif isinstance(values, Blobs) or name in self._recipe.normalized:
+        elif isinstance(values, Blobs) or name in self._recipe.normalized or name in self._mixed:
             values, export = part.planes(name), self._exports[name]
             if name in self._uneven:
                 values = (export.held if name in self.padded else export.arrays)(values, part.keys)

@@ -9,12 +9,16 @@ from typing import Any
 
 from batchwell.layers.engine.contents import Contents, names_of
 from batchwell.layers.engine.followers import BoxesColumn
+from batchwell.layers.engine.mixer import Mixer
 from batchwell.layers.engine.steps import Call, Cut, Function, Move, Recolour, Scale, Step
 from batchwell.layers.transforms.base import Transform
+from batchwell.layers.transforms.choice import leaves_of
 from batchwell.layers.transforms.clips import Clip
 from batchwell.layers.transforms.colour import Colour, Normalize
+from batchwell.layers.transforms.erasing import RandomErasing
 from batchwell.layers.transforms.export import Export
 from batchwell.layers.transforms.geometry import Geometry, Padder
+from batchwell.layers.transforms.mixing import Mix, MixUp
 from batchwell.store.columns import Video
 from batchwell.store.errors import OptionError
 
@@ -31,6 +35,7 @@ class Recipe:
         self.normalized: dict[str, Export] = {}
         """What is left for writing the batch, or for the GPU."""
         self.steps: list[Step] = []
+        self.mixer: Mixer | None = None
         self.pixels = 0
         """About how large a finished image is, where a transform says."""
         if not isinstance(transforms, Iterable):
@@ -64,6 +69,8 @@ class Recipe:
         return fixed + [Move([name], followers=self._followers) for name in unmoved], rest
 
     def _add(self, number: int, transform: Any) -> None:
+        if self.mixer:
+            raise OptionError(f"{self.mixer.transform} works on finished batches, so put it last.")
         if not isinstance(transform, Transform):
             _check_function(transform)
             self.steps += [Scale([name], False, how) for name, how in self.normalized.items()]
@@ -73,25 +80,48 @@ class Recipe:
         if isinstance(transform, Clip):
             self._add_clip(number, transform)
             return
-        columns, named = self._targets(transform), transform.on is not None
-        last = self.steps[-1] if self.steps else None
-        if isinstance(transform, Geometry):
-            if isinstance(last, Move) and last.columns == columns and _fits(last, transform):
-                self.steps[-1] = replace(last, transforms=[*last.transforms, (number, transform)])
-            else:
-                self.steps.append(Move(columns, named, [(number, transform)], self._followers))
-            size = getattr(transform, "size", None)
-            self.pixels = max(
-                self.pixels, size[0] * size[1] if isinstance(size, tuple) else (size or 0) ** 2
-            )
+        columns = self._targets(transform)
+        if _mixes(transform):
+            self._add_mix(number, transform, columns)
+        elif isinstance(transform, Geometry):
+            self._add_geometry(number, transform, columns)
         elif isinstance(transform, Colour):
-            self.steps += [] if _copied_by(last) == columns else [Move(columns, named)]
-            self.steps.append(Recolour(columns, named, number, transform))
-            self.channels |= {name: transform.channels(self.channels[name]) for name in columns}
+            self._add_colour(number, transform, columns)
         elif isinstance(transform, Normalize):
             for name in columns:
                 transform.scaling(self.channels[name])
                 self.normalized[name] = Export(self.channels[name], normalize=transform)
+
+    def _add_geometry(self, number: int, transform: Geometry, columns: list[str]) -> None:
+        last, named = self.steps[-1] if self.steps else None, transform.on is not None
+        if isinstance(last, Move) and last.columns == columns and _fits(last, transform):
+            self.steps[-1] = replace(last, transforms=[*last.transforms, (number, transform)])
+        else:
+            self.steps.append(Move(columns, named, [(number, transform)], self._followers))
+        size = getattr(transform, "size", None)
+        self.pixels = max(
+            self.pixels, size[0] * size[1] if isinstance(size, tuple) else (size or 0) ** 2
+        )
+
+    def _add_colour(self, number: int, transform: Colour, columns: list[str]) -> None:
+        last, named = self.steps[-1] if self.steps else None, transform.on is not None
+        if isinstance(transform, RandomErasing):
+            for name in self.normalized.keys() & columns:
+                transform.values(self.channels[name])
+                erasings = (*self.normalized[name].erasings, (number, transform))
+                self.normalized[name] = replace(self.normalized[name], erasings=erasings)
+        if columns := [name for name in columns if name not in self.normalized]:
+            self.steps += [] if _copied_by(last) == columns else [Move(columns, named)]
+            self.steps.append(Recolour(columns, named, number, transform))
+            self.channels |= {name: transform.channels(self.channels[name]) for name in columns}
+
+    def _add_mix(self, number: int, transform: Transform, columns: list[str]) -> None:
+        blends = any(isinstance(mix, MixUp) for mix in leaves_of(transform))
+        if blends and not self.normalized.keys() >= set(columns):
+            raise OptionError(
+                f"{transform} blends floats, so put Normalize before it and after any function."
+            )
+        self.mixer = Mixer(number, transform, columns, self._contents.kinds, self.has_functions)
 
     def _add_clip(self, number: int, clip: Clip) -> None:
         contents = self._contents
@@ -125,6 +155,12 @@ class Recipe:
                 f"{transform} would mirror objects into the padding, and {boxes[0]!r} has no "
                 'boxes for them. Use padding_mode="constant".'
             )
+        strands = _mixes(transform) or any(getattr(t, "moves", False) for t in leaves_of(transform))
+        if strands and transform.on is None and (left := [*self._followers, *self._contents.in_3d]):
+            raise OptionError(
+                f"{transform} moves pixels, and {left[0]!r} cannot follow. Leave that column out, "
+                f"or if it does not matter, give it on={columns}."
+            )
         if isinstance(transform, Geometry) and transform.on is None and self._contents.in_3d:
             raise OptionError(
                 f"{transform} cannot move the 3D column {self._contents.in_3d[0]!r}. To move the "
@@ -140,8 +176,14 @@ class Recipe:
             raise OptionError(
                 f"{transform} is on {name!r}, which is not a loaded Image column{others}."
             )
-        if name in self.normalized:
+        if name in self.normalized and not (
+            isinstance(transform, RandomErasing) or _mixes(transform)
+        ):
             raise OptionError(f"{transform} works on 8-bit pixels, so put it before Normalize.")
+
+
+def _mixes(transform: Transform) -> bool:
+    return isinstance(leaves_of(transform)[0], Mix)
 
 
 def _copied_by(step: Step | None) -> Sequence[str]:
@@ -154,6 +196,8 @@ def _copied_by(step: Step | None) -> Sequence[str]:
 def _fits(move: Move, transform: Geometry) -> bool:
     """Whether one plan can also hold `transform`."""
     earlier: Sequence[Geometry] = [planned for _, planned in move.transforms]
+    if any(t.warps for t in earlier):
+        return False
     cropped, resized = any(t.crops for t in earlier), any(t.resizes for t in earlier)
     return not (transform.resizes and (cropped or resized)) and not (transform.crops and cropped)
 

@@ -161,15 +161,19 @@ class Recolour:
 
     def __call__(self, part: Part) -> Part:
         for name in _present(part, self):
-            frames = frames_of(images := part.planes(name))
-            self.transform.apply(frames, per_frame(subkeys(part.keys, self.number), images))
+            images = part.planes(name)
+            if self.transform.adds_colour and (images.facts["channels"] == 1).any():
+                copy = Rendering(Plan(part.sizes(name), partial(part.reject, name)))
+                images = copy.to_scratch(images, part.scratch, (self.number, name), in_colour=True)
+            frames, keys = frames_of(images), per_frame(subkeys(part.keys, self.number), images)
+            self.transform.apply(frames, keys, part.scratch)
             part.columns[name] = regrouped(frames, images)
         return part
 
 
 @dataclass(frozen=True)
 class Scale:
-    """A `Normalize` that a function follows. A final one is part of writing the batch."""
+    """A `Normalize` and its erasings, before a function. Final ones are part of writing."""
 
     columns: Sequence[str]
     named: bool

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, ClassVar
 
-from batchwell.store.errors import OptionError, whole
+from batchwell.store.errors import OptionError, one_of, whole
 
 MAX_SIDE = 1 << 15
+_OTHER_NAMES = {"nearest-exact": "nearest", 0: "nearest", 2: "bilinear", 3: "bicubic"}
+"""Interpolations, as the values of torchvision's and Pillow's enums."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,17 @@ class Transform:
     def _flag(self, name: str) -> None:
         if (value := getattr(self, name)) not in (True, False):
             raise OptionError(f"{self._option(name)} is True or False, not {value!r}.")
+
+    def _interpolation(self, choices: Sequence[str]) -> None:
+        given = vars(self)["interpolation"]
+        name = getattr(given, "value", given)
+        name = _OTHER_NAMES.get(name, name) if type(name) in (int, str) else name
+        one_of(self._option("interpolation"), name, choices)
+        self._set(interpolation=name)
+
+    def _fill(self) -> Any:
+        """The option as (red, green, blue)."""
+        return (self._wholes("fill", [1, 3], 0, 255) * 3)[:3]
 
     def _wholes(self, name: str, lengths: Sequence[int], low: int, high: int = MAX_SIDE) -> Any:
         """The option as a tuple of whole numbers. One number stands for a tuple of one."""

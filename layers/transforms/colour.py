@@ -12,7 +12,8 @@ from batchwell.layers.draws import Floats, Keys, uniforms
 from batchwell.layers.transforms.base import Transform
 from batchwell.store.cells import Blobs, Bytes, Ints, Records
 from batchwell.store.errors import OptionError
-from batchwell.store.native.jit import helper, kernel
+from batchwell.store.native.jit import helper, kernel, routine
+from batchwell.store.native.scratch import Scratch
 
 f32 = np.float32
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
@@ -49,8 +50,16 @@ class Normalize(Transform):
 class Colour(Transform, ABC):
     """Works in place, on images whose rows and planes lie end to end."""
 
+    moves: ClassVar[bool] = False
+    """Whether it may also move pixels, which masks and boxes would not follow."""
+
+    @property
+    def adds_colour(self) -> bool:
+        """Whether it needs three planes for a gray image."""
+        return False
+
     @abstractmethod
-    def apply(self, images: Blobs, keys: Keys) -> None: ...
+    def apply(self, images: Blobs, keys: Keys, scratch: Scratch) -> None: ...
 
     def channels(self, before: int) -> int:
         """How many channels a batch shows afterwards."""
@@ -71,7 +80,7 @@ class Grayscale(Colour):
         if self.num_output_channels == 2:
             raise OptionError(f"{self._option('num_output_channels')} is 1 or 3, not 2.")
 
-    def apply(self, images: Blobs, keys: Keys) -> None:
+    def apply(self, images: Blobs, keys: Keys, scratch: Scratch) -> None:
         _to_gray(images.data, images.starts, images.facts)
 
     def channels(self, before: int) -> int:
@@ -103,7 +112,7 @@ class ColorJitter(Colour):
                 self._set(**{name: (max(neutral - spread, low), neutral + spread)})
             self._set(**{name: self._range(name, low, high)})
 
-    def apply(self, images: Blobs, keys: Keys) -> None:
+    def apply(self, images: Blobs, keys: Keys, scratch: Scratch) -> None:
         low, high = np.array([getattr(self, name) for name in self._NEUTRAL]).T
         draws = uniforms(keys, 8)
         amounts = low + (high - low) * draws[:, :4]
@@ -133,7 +142,7 @@ def _mean_luma(red: Bytes, green: Bytes, blue: Bytes) -> int:
 
 
 @helper
-def _blend(value: Any, base: Any, amount: Any) -> Any:
+def blend(value: Any, base: Any, amount: Any) -> Any:
     """Moves `amount` of the way from `base` to `value`, and rounds down as Pillow does."""
     return np.uint8(np.int32(min(max(base + amount * (f32(value) - base), f32(0)), f32(255))))
 
@@ -151,22 +160,45 @@ def _to_gray(data: Bytes, starts: Ints, facts: Records) -> None:
 @kernel
 def _jitter(data: Bytes, starts: Ints, facts: Records, orders: Ints, amounts: Floats) -> None:
     for i in range(len(starts)):
-        red, green, blue = _planes(data, starts[i], facts[i])
-        everything, coloured = data[starts[i] :][: facts[i].size], facts[i].channels == 3
+        image, layout = data[starts[i] :][: facts[i].size], facts[i]
         for change in orders[i]:
             amount = f32(amounts[i, change])
-            if change in (BRIGHTNESS, CONTRAST) and amount != 1:
-                base = f32(_mean_luma(red, green, blue) if change == CONTRAST else 0)
-                for x in range(len(everything)):
-                    everything[x] = _blend(everything[x], base, amount)
-            elif change == SATURATION and amount != 1 and coloured:
-                for x in range(len(red)):
-                    r, g, b = red[x], green[x], blue[x]
-                    gray = f32(_luma(r, g, b))
-                    red[x], green[x] = _blend(r, gray, amount), _blend(g, gray, amount)
-                    blue[x] = _blend(b, gray, amount)
-            elif change == HUE and amount != 0 and coloured:
+            if change == BRIGHTNESS and amount != 1:
+                brighten(image, amount)
+            elif change == CONTRAST and amount != 1:
+                change_contrast(image, layout, amount)
+            elif change == SATURATION and amount != 1:
+                saturate(image, layout, amount)
+            elif change == HUE and amount != 0 and layout.channels == 3:
+                red, green, blue = _planes(image, 0, layout)
                 _turn_hue(red, green, blue, amount)
+
+
+@routine
+def _blend_all(image: Bytes, base: Any, amount: Any) -> None:
+    for x in range(len(image)):
+        image[x] = blend(image[x], base, amount)
+
+
+@helper
+def brighten(image: Bytes, amount: Any) -> None:
+    _blend_all(image, f32(0), amount)
+
+
+@helper
+def change_contrast(image: Bytes, layout: Any, amount: Any) -> None:
+    red, green, blue = _planes(image, 0, layout)
+    _blend_all(image, f32(_mean_luma(red, green, blue)), amount)
+
+
+@routine
+def saturate(image: Bytes, layout: Any, amount: Any) -> None:
+    red, green, blue = _planes(image, 0, layout)
+    for x in range(len(red) if layout.channels == 3 else 0):
+        r, g, b = red[x], green[x], blue[x]
+        gray = f32(_luma(r, g, b))
+        red[x], green[x] = blend(r, gray, amount), blend(g, gray, amount)
+        blue[x] = blend(b, gray, amount)
 
 
 @helper

@@ -7,14 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchwell.layers.draws import Keys
+from batchwell.layers.draws import Keys, subkeys
 from batchwell.layers.transforms.colour import Normalize
-from batchwell.layers.transforms.frames import adopted, are_clips, frames_of, places
+from batchwell.layers.transforms.compose import (
+    BAND_PIXELS,
+    Erased,
+    Mixed,
+    compose,
+    normal_quantiles,
+)
+from batchwell.layers.transforms.erasing import RandomErasing
+from batchwell.layers.transforms.frames import adopted, are_clips, frames_of, per_frame, places
 from batchwell.store.cells import Blobs, Bytes, Ints
 from batchwell.store.errors import OptionError
 from batchwell.store.images.planes import Arrays, arrays_of, sizes_of
 from batchwell.store.native.jit import helper, kernel
+from batchwell.store.native.scratch import aligned
 from batchwell.store.native.simd import get, store
+
+_UNMIXED = Mixed(np.empty(0, np.int64), np.empty(0), np.empty((0, 4), np.int64))
 
 
 @dataclass(frozen=True)
@@ -24,10 +35,15 @@ class Export:
     channels: int
     channels_first: bool = False
     normalize: Normalize | None = None
+    erasings: tuple[tuple[int, RandomErasing], ...] = ()
+    """Those that follow `normalize`, numbered by place in the list."""
+    precision: str = "float32"
+    """Of normalised pixels. numpy has no "bfloat16", so those come as their bits, in uint16."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32 if self.normalize else np.uint8)
+        name = self.precision if self.normalize else "uint8"
+        return np.dtype("uint16" if name == "bfloat16" else name)
 
     def shapes(self, images: Blobs, sizes: Ints | None = None) -> Ints:
         """Each sample's shape, at its own size or at that in `sizes`."""
@@ -36,7 +52,9 @@ class Export:
         axes = [channels, sizes] if self.channels_first else [sizes, channels]
         return np.column_stack([images.facts["frames"], *axes] if are_clips(images) else axes)
 
-    def write(self, images: Blobs, keys: Keys, out: NDArray[Any], slots: Ints) -> None:
+    def write(
+        self, images: Blobs, keys: Keys, out: NDArray[Any], slots: Ints, mixed: Mixed = _UNMIXED
+    ) -> None:
         """Writes sample i to the top left of `out[slots[i]]`."""
         if self.channels == 1 and (images.facts["channels"] > 1).any():
             raise OptionError(
@@ -47,7 +65,30 @@ class Export:
         shape = out.shape[-3:] if self.channels_first else (self.channels, *out.shape[-3:-1])
         scaling = self.normalize.scaling(self.channels) if self.normalize else None
         planar = self.channels_first or self.channels == 1
-        _export(arrays_of(frames_of(images)), out.reshape(-1), slots, shape, planar, scaling)
+        if mixed is _UNMIXED and not self.erasings and out.itemsize != 2:
+            _export(arrays_of(frames_of(images)), out.reshape(-1), slots, shape, planar, scaling)
+            return
+        if scaling is None:
+            scaling = np.array([[0] * self.channels, [1] * self.channels], np.float32)
+        if mixed is not _UNMIXED:  # A frame's partner is the same frame of the other clip.
+            partners = places(mixed.partners * math.prod(out.shape[1:-3]), 1, images)
+            mixed = Mixed(partners, *(per_frame(values, images) for values in mixed[1:]))
+        frames, is_half = frames_of(images), out.itemsize == 2
+        erased = self._erased(frames, per_frame(keys, images))
+        target = out.reshape(-1).view(np.uint16 if is_half else out.dtype), slots, shape, planar
+        work = aligned(24 * max(BAND_PIXELS, shape[2])).view(np.float32)
+        is_bfloat16 = self.precision == "bfloat16" if is_half else None
+        compose(arrays_of(frames), scaling, erased, mixed, target, is_bfloat16, work)
+
+    def _erased(self, frames: Blobs, keys: Keys) -> Erased:
+        count = len(self.erasings)
+        boxes, own = np.empty((count, len(keys), 4), np.int64), np.empty((count, len(keys)), "u8")
+        values = np.empty((count, self.channels), np.float32)
+        for turn, (number, erasing) in enumerate(self.erasings):
+            own[turn], values[turn] = subkeys(keys, number), erasing.values(self.channels)
+            boxes[turn] = erasing.boxes(frames, own[turn])
+        noise = normal_quantiles() if np.isnan(values).any() else np.empty(0, np.float32)
+        return Erased(boxes, own, values, noise)
 
     def arrays(self, images: Blobs, keys: Keys) -> list[NDArray[Any]]:
         """Each sample as a new array."""

@@ -63,5 +63,6 @@ def places(firsts: Ints, steps: Ints | int, images: Blobs) -> Ints:
         return firsts
     bounds = starts_of(images.facts["frames"])
     numbers = np.arange(bounds[-1]) - per_frame(bounds[:-1], images)
-    offsets: Ints = numbers * per_frame(np.full_like(firsts, steps), images)
-    return offsets + per_frame(firsts, images)
+    found: Ints = numbers * per_frame(np.full_like(firsts, steps), images)
+    found += per_frame(firsts, images)
+    return found

@@ -15,17 +15,16 @@ from batchwell.store.errors import DataError, OptionError, one_of
 from batchwell.store.images.limits import MAX_PIXELS
 from batchwell.store.native.jit import quick
 
-_OTHER_NAMES = {"nearest-exact": "nearest", 0: "nearest", 2: "bilinear", 3: "bicubic"}
-"""Interpolations, as the values of torchvision's and Pillow's enums."""
 _ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
 class Geometry(Transform, ABC):
-    """Adds to a plan. One plan holds a resize, then a crop, and flips anywhere."""
+    """Adds to a plan. One plan holds a resize, then a crop, with flips anywhere, then a warp."""
 
     resizes: ClassVar[bool] = False
     crops: ClassVar[bool] = False
+    warps: ClassVar[bool] = False
 
     @abstractmethod
     def plan(self, plan: Plan, keys: Keys) -> None: ...
@@ -62,9 +61,7 @@ class _Resizing(_Sized):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        name = getattr(self.interpolation, "value", self.interpolation)
-        self._set(interpolation=_OTHER_NAMES.get(name, name) if type(name) in (int, str) else name)
-        one_of(self._option("interpolation"), self.interpolation, INTERPOLATIONS[:ALIASED])
+        self._interpolation(INTERPOLATIONS[:ALIASED])
         self._flag("antialias")
         if not self.antialias and self.interpolation == "bicubic":
             raise OptionError(f'{self._option("antialias")} can be turned off only for "bilinear".')
@@ -179,7 +176,7 @@ class Padder(Geometry):
     def __post_init__(self) -> None:
         super().__post_init__()
         padding = (0,) if self.padding is None else self._wholes("padding", [1, 2, 4], 0)
-        self._set(padding=(padding * 4)[:4], fill=(self._wholes("fill", [1, 3], 0, 255) * 3)[:3])
+        self._set(padding=(padding * 4)[:4], fill=self._fill())
         one_of(self._option("padding_mode"), self.padding_mode, PADDING_MODES)
 
     def _frame(self, plan: Plan, offset: Any, size: Any) -> None:

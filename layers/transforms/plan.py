@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchwell.layers.transforms.warp import Warp
 from batchwell.store.cells import Ints
 from batchwell.store.native.jit import helper
 
@@ -45,6 +46,8 @@ class Plan:
         self.offset, self.length, self.flip = self.axes[4:]
         self.size[:] = self.scaled[:] = self.length[:] = sizes
         self.interpolation, self.padding_mode, self.fill = BILINEAR, CONSTANT, (0, 0, 0)
+        self.warp: Warp | None = None
+        """What is done to the result, last of all."""
         self.reject = reject
         """Takes the place of an image that a transform cannot handle, and the reason."""
 

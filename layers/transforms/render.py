@@ -27,10 +27,13 @@ class Rendering:
         """Each result's height and width."""
         return self._plan.length
 
-    def to_scratch(self, images: Blobs, scratch: Scratch, name: object) -> Blobs:
+    def to_scratch(
+        self, images: Blobs, scratch: Scratch, name: object, in_colour: bool = False
+    ) -> Blobs:
         """The results, end to end in `scratch` under `name`. Gray stays one plane if it can."""
         channels = per_frame(images.facts["channels"], images)
-        if len(set(self._plan.fill)) > 1:
+        fills = self._plan.fill, self._plan.warp and self._plan.warp.fill
+        if in_colour or any(len(set(fill or ())) > 1 for fill in fills):
             channels = np.where(channels == 1, 3, channels)
         starts, facts, size = packed(per_frame(self.sizes, images), channels)
         results = Blobs(scratch.take(name, size), starts, facts)
@@ -54,6 +57,8 @@ class Rendering:
         manner = plan.interpolation, plan.padding_mode, plan.fill
         axes = per_frame(plan.axes, images, 1)
         _render(arrays_of(frames_of(images)), axes, *manner, arrays_of(results), memory)
+        if warp := plan.warp:
+            warp._replace(matrices=per_frame(warp.matrices, images)).apply(results, scratch)
 
 
 @helper

@@ -121,6 +121,7 @@ def test_seconds_take_the_same_time_from_video_and_audio(ds, files, frames):
         [T.RandomResizedCrop(24), T.RandomFlip()],
         [T.RandomCrop(40, 4), T.ColorJitter(0.4, 0.4, 0.4, 0.1), NORMALIZE],
         [T.Grayscale(), T.RandomFlip(), lambda sample, rng: sample, T.Resize(20)],
+        [T.RandAugment(), T.RandomAffine(30), NORMALIZE, T.RandomErasing(1, value="random")],
     ],
 )
 def test_every_frame_gets_the_draw_that_an_image_would(ds, steps, channels_first):
@@ -131,6 +132,15 @@ def test_every_frame_gets_the_draw_that_an_image_would(ds, steps, channels_first
     for frame in range(3):
         expected = load(list(clips[:, frame]), [T.RandomFlip(0), *steps])
         np.testing.assert_array_equal(found[:, frame], expected)
+
+
+def test_clips_are_mixed_frame_by_frame(ds):
+    options = {"columns": ["video", "label"], "batch_size": 3}
+    (plain,) = bw.Loader(ds, transforms=[T.Clip(4), NORMALIZE], **options)
+    (mixed,) = bw.Loader(ds, transforms=[T.Clip(4), NORMALIZE, T.MixUp(num_classes=3)], **options)
+    share, clips = mixed["label"][0, 0], plain["video"]
+    expected = share * clips + (1 - share) * np.roll(clips, 1, 0)
+    np.testing.assert_allclose(mixed["video"], expected, atol=2e-6)
 
 
 @pytest.mark.parametrize("kind", [T.Clip, T.RandomClip])

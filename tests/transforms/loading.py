@@ -21,7 +21,7 @@ def dataset(images):
 
 def load(images, transforms, *, channels_first=False, epochs=1, **options):
     """The last epoch's images, each as (H, W, C)."""
-    ds = images if isinstance(images, bw.Dataset) else dataset(images)
+    ds = images if isinstance(images, bw.View) else dataset(images)
     loader = bw.Loader(ds, len(ds), transforms=transforms, threads=1, **options)
     for _ in range(epochs):
         (batch,) = loader.deliver(ChannelsFirst() if channels_first else Delivery())

@@ -18,6 +18,10 @@ GOOD = {
     T.Normalize: {"mean": 0.5, "std": 0.5},
     T.Pad: {"padding": 1},
     T.RandomClip: {"length": 4},
+    T.RandomAffine: {"degrees": 10},
+    T.GaussianBlur: {"kernel_size": 3},
+    T.RandomApply: {"transforms": [T.GaussianBlur(3)]},
+    T.RandomChoice: {"transforms": [T.MixUp(), T.CutMix()]},
 }
 SIZES = [0, -1, 2.5, "32", None, True, (1, 2, 3), (), (32, 0), 10**6, (30000, 30000), b"a"]
 BAD = [
@@ -42,6 +46,26 @@ BAD = [
     (T.Grayscale, "num_output_channels", [0, 2, 4, 1.0, True]),
     (T.Normalize, "mean", [(123.7, 116.3, 103.5), (0.5, 0.5), np.nan]),
     (T.Normalize, "std", [0, -1, (58.4, 57.1, 57.4)]),
+    (T.Clip, "stride", [0, 1.5, None]),
+    (T.Clip, "seconds", [0, -1, "1", np.inf]),
+    (T.RandomAffine, "degrees", [-1, (2, 1), None, (1, 2, 3)]),
+    (T.RandomAffine, "translate", [0.1, (0, 2)]),
+    (T.RandomAffine, "scale", [1, (0, 1), (2, 1)]),
+    (T.RandomAffine, "shear", [-1, (0, 1, 1, 0), (1, 2, 3)]),
+    (T.RandomAffine, "interpolation", ["bicubic", None]),
+    (T.RandAugment, "magnitude", [31, -1, 0.5]),
+    (T.RandAugment, "num_ops", [-1, 1.0]),
+    (T.TrivialAugmentWide, "num_magnitude_bins", [1]),
+    (T.TrivialAugmentWide, "fill", [256, (1, 2)]),
+    (T.GaussianBlur, "kernel_size", [4, 0, (3, 2), 10**6]),
+    (T.GaussianBlur, "sigma", [0, (2, 1), None]),
+    (T.RandomErasing, "scale", [(0, 2), (0.5, 0.1)]),
+    (T.RandomErasing, "value", ["noise", np.nan, (1, 2)]),
+    (T.MixUp, "alpha", [0, -1, None]),
+    (T.CutMix, "num_classes", [0, 2.5]),
+    (T.CutMix, "labels", [print]),
+    (T.RandomApply, "transforms", [[], [print], [T.MixUp(), T.Grayscale()], None]),
+    (T.RandomChoice, "p", [0.5, (0, 0), (1, -1)]),
 ]
 
 
