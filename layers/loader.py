@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from time import perf_counter
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from batchwell.layers import ranks
 from batchwell.layers.engine.contents import Contents, Forms, Padded
@@ -25,10 +25,14 @@ from batchwell.layers.order import Order
 from batchwell.layers.progress import Progress
 from batchwell.layers.schedule import Cursor, Schedule
 from batchwell.layers.transforms.base import Transform
+from batchwell.store.checked import checked
 from batchwell.store.errors import OptionError, one_of, whole
 from batchwell.store.source import Source
 from batchwell.store.threads import usable_cores
 from batchwell.store.view import View
+
+if TYPE_CHECKING:
+    import PIL.Image
 
 _log = logging.getLogger("batchwell")
 
@@ -64,7 +68,7 @@ class Loader:
         source = data.source if isinstance(data, View) else data
         if not isinstance(source, Source):
             raise OptionError(f"A loader reads a dataset, a view or bw.source(...), not {data!r}.")
-        if not len(source):
+        if not len(source := checked(source)):
             raise OptionError("There are no rows to load.")
         one_of("last", last, ["keep", "drop", "pad", "wrap", "endless"])
         one_of("on_error", on_error, ["raise", "skip"])
@@ -142,6 +146,12 @@ class Loader:
         # The queue hands this batch over again, and the caller may change the one it gets here.
         batch: Batch = copied(made.batch)
         return batch
+
+    def preview(self) -> "PIL.Image.Image":
+        """A picture of the next batch as the transforms leave it. It moves nothing."""
+        from batchwell.layers.preview import preview
+
+        return preview(self)
 
     @property
     def epoch(self) -> int:

@@ -36,7 +36,10 @@ class Text(ColumnType[Blobs]):
         return self._blobs([value.encode(errors="surrogatepass") for value in values])
 
     def decode(self, cells: Blobs) -> list[str]:
-        return [str(view, "utf-8", "surrogatepass") for view in cells.views()]
+        # Each view is dropped at once: a list of them would keep the garbage collector busy.
+        data = cells.data.data
+        places = zip(cells.starts.tolist(), cells.facts["size"].tolist(), strict=True)
+        return [str(data[at : at + size], "utf-8", "surrogatepass") for at, size in places]
 
 
 @dataclass(frozen=True, repr=False)

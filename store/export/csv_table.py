@@ -28,7 +28,8 @@ TEXT_GROWTH = 16
 
 # Any separator is quoted, since a spreadsheet may split at another than ours.
 _NEEDS_QUOTES = re.compile(r'[,;\t|"\r\n\0\ufeff]|\A[\s#]|\s\Z')
-_PLAIN = re.compile(r"\w[\w ./:-]*+(?<! )")  # Most text, which needs neither quotes nor a guard.
+# Lines of most text, which needs neither quotes nor a guard.
+_PLAIN = re.compile(r"(?:\w[\w ./:-]*+(?<! )\n)*+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,9 +81,11 @@ class CsvWriter:
             else self._column(column, rows)
             for column in self._schema
         )
-        filled = ([cell or "" for cell in cells] for cells in columns)
-        lines = map(self._separator.join, zip(*filled, strict=True))
-        self._file.write("\n".join([self._respelt.get(line, line) for line in lines]) + "\n")
+        filled = ([cell or "" for cell in cells] if None in cells else cells for cells in columns)
+        lines = list(map(self._separator.join, zip(*filled, strict=True)))
+        if any(line in lines for line in self._respelt):
+            lines = [self._respelt.get(line, line) for line in lines]
+        self._file.write("\n".join(lines) + "\n")
 
     def _column(self, name: str, rows: Ints) -> Values:
         if name == "_id":
@@ -97,10 +100,10 @@ class CsvWriter:
         as_text = partial(_cell, among_numbers=name in self._like_numbers)
         if isinstance(kind, Label) and kind.names:
             used, order = np.unique(cells, return_inverse=True)  # type: ignore[call-overload]
-            return list(np.array(list(map(as_text, kind.originals(used))), object)[order])
+            return list(np.array(list(map(as_text, kind.originals(used))), object)[order].tolist())
         values: Any = kind.originals(cells)
         if isinstance(kind, Text):
-            plain = name not in self._like_numbers and all(map(_PLAIN.fullmatch, values))
+            plain = name not in self._like_numbers and _are_plain(values)
             return list(values if plain else map(as_text, values))
         if isinstance(kind, Timestamp):
             return list(np.datetime_as_string(values, timezone="UTC").tolist())
@@ -124,6 +127,11 @@ class CsvWriter:
             ):
                 return False
         return True
+
+
+def _are_plain(texts: Sequence[str]) -> bool:
+    lines = "\n".join(texts) + "\n"
+    return lines.count("\n") == len(texts) and _PLAIN.fullmatch(lines) is not None
 
 
 def _is_text(kind: Kind) -> bool:

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from batchwell.store.checked import checked
 from batchwell.store.columns import Label, Schema
 from batchwell.store.errors import NotFoundError, OptionError
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import Source
 from batchwell.store.sources import huggingface, tables
 from batchwell.store.sources.caffe_db import CaffeDatabase
-from batchwell.store.sources.checked import checked
 from batchwell.store.sources.class_folders import class_folders
 from batchwell.store.sources.csv_file import parse_csv
 from batchwell.store.sources.frames import is_pandas
@@ -96,8 +96,8 @@ class _Asked(NamedTuple):
 def _in_memory(data: object, wanted: Wanted) -> Source:
     if huggingface.is_theirs(data):
         return huggingface.from_huggingface(data, wanted)
-    is_table = is_pandas(data, "DataFrame") or hasattr(data, "__arrow_c_stream__")
-    return (tables.in_memory if is_table or isinstance(data, Mapping) else from_items)(data, wanted)
+    table = tables.in_memory(data, wanted)
+    return from_items(data, wanted) if table is None else table
 
 
 def _table(root: Path, asked: _Asked) -> Source | None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import compress, dropwhile, islice, repeat
+from itertools import compress, dropwhile, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from batchwell.store.columns import Array, Label, Schema, Text, Timestamp
 from batchwell.store.columns.base import FileType, wrong_kind
 from batchwell.store.errors import DataError
+from batchwell.store.sources.csv_plain import cells_in, plain_columns
 from batchwell.store.sources.csv_rows import (
     HEADER_WITHIN_LINES,
     SEPARATORS,
@@ -29,7 +30,9 @@ from batchwell.store.sources.spelling import integer, is_numeral
 from batchwell.store.tables.cell_text import (
     MISSING,
     from_json,
+    is_plain_text,
     numbers_in,
+    numbers_in_lines,
     type_of,
     unguarded,
     with_points,
@@ -51,14 +54,17 @@ def from_csv(file: Path, wanted: Wanted, declared: Schema | None = None) -> Tabl
         # Joined files repeat the header. An export spells a row of the same values another way.
         spelling = lines[first - 1].rstrip("\r\n")
         rows = (row for row in rows if lines[row[0] - 1].rstrip("\r\n") != spelling)
-    plain = _plain_columns(lines, first, header, separator)
-    numbers, columns = plain or columns_of(file, len(header), rows)
+    numbers: Sequence[int] = range(first + 1, len(lines) + 1)
+    columns: list[Any] | None = plain_columns(lines[first:], header, separator)
+    if columns is None:
+        numbers, columns = columns_of(file, len(header), rows)
     fields = {}
     for name, at in wanted.among(list(map(unguarded, header)), str(file)).items():
-        if header[at] or any(columns[at]):
+        cells = columns[at]
+        if header[at] or (cells.strip() if isinstance(cells, str) else any(cells)):
             kind = (wanted.schema or {}).get(name) or (declared or {}).get(unguarded(header[at]))
             try:
-                fields[name] = _field(columns[at], kind, separator)
+                fields[name] = _field(cells, kind, separator)
             except _BadCellError as bad:
                 raise bad_line(file, numbers[bad.row], f"Column {name!r}: {bad}") from None
         columns[at] = []
@@ -66,22 +72,6 @@ def from_csv(file: Path, wanted: Wanted, declared: Schema | None = None) -> Tabl
     return Table(
         fields, len(numbers), wanted.schema, title=str(file), place=place, folder=file.parent
     )
-
-
-def _plain_columns(
-    lines: Sequence[str], first: int, header: Sequence[str], separator: str
-) -> tuple[Sequence[int], list[list[str]]] | None:
-    """What `columns_of` gives, without a step for each row, if no row needs one."""
-    body, width = lines[first:], len(header)
-    if set(map(str.count, body, repeat(separator))) != {width - 1}:
-        return None
-    if '"' in (text := separator.join(body)):
-        return None
-    cells = list(map(str.strip, text.split(separator)))
-    columns = [cells[at::width] for at in range(width)]
-    if "" in columns[0] or header[0] in columns[0]:  # Perhaps a blank row, or the header again.
-        return None
-    return range(first + 1, len(lines) + 1), columns
 
 
 def _place(file: Path, lines: Sequence[int], row: int) -> str:
@@ -143,7 +133,24 @@ class _BadCellError(Exception):
         self.row = row
 
 
-def _field(cells: list[str], kind: Kind | None, separator: str) -> Held:
+def _field(cells: str | list[str], kind: Kind | None, separator: str) -> Held:
+    """`cells` may be one text, with a line for each."""
+    if isinstance(column := cells, str):
+        if kind is None and (numbers := numbers_in_lines(column, separator)) is not None:
+            return Held(numbers, None)
+        cells = cells_in(column)
+        if kind is None and _is_words(cells[0]) and "'" not in column:
+            texts = objects(cells)
+            return Held(texts, texts == "" if "\n\n" in column else None, Text())
+    return _listed_field(list(cells), kind, separator)
+
+
+def _is_words(cell: str) -> bool:
+    """Whether one such cell makes its column text, with or without decimal commas."""
+    return is_plain_text(cell) and is_plain_text(cell.replace(",", "."))
+
+
+def _listed_field(cells: list[str], kind: Kind | None, separator: str) -> Held:
     by_name = isinstance(kind, Label) and any(is_numeral(n) or n in MISSING for n in kind.names)
     if kind is None or (isinstance(kind, Array | Label | Timestamp) and not by_name):
         nulls = np.fromiter(map(MISSING.__contains__, cells), bool, len(cells))

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from batchwell.store.cells import Blobs, Cells, Flags, Ints
+from batchwell.store.checked import users_code
 from batchwell.store.columns import Array, ColumnType, Image, Json, Label, Schema
 from batchwell.store.columns.base import Values
 from batchwell.store.errors import DataError, OptionError
 from batchwell.store.images import cell
 from batchwell.store.nulls import without_nulls
 from batchwell.store.source import Source, outline
-from batchwell.store.sources.checked import users_code
 from batchwell.store.sources.frames import from_dict
 from batchwell.store.sources.item_columns import Fields, fields_of, keys_of, values_of
 from batchwell.store.tables.steps import naming_the_row

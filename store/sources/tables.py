@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from batchwell.store.errors import DataError, OptionError
+from batchwell.store.errors import DataError
 from batchwell.store.sources.csv_table import from_csv
 from batchwell.store.sources.frames import from_dict, from_pandas, is_pandas
 from batchwell.store.tables.table import Table, Wanted, described_type
@@ -17,19 +17,15 @@ TABLE_NAME, TYPES_NAME = "metadata.csv", "metadata.types.json"
 _PARQUET = (".parquet", ".parq", ".pq")
 
 
-def in_memory(table: object, wanted: Wanted) -> Table:
+def in_memory(table: object, wanted: Wanted) -> Table | None:
+    """None for what is no table."""
     if is_pandas(table, "DataFrame"):
         return from_pandas(table, wanted)
     if hasattr(table, "__arrow_c_stream__"):
         from batchwell.store.tables.arrow_source import from_arrow
 
         return from_arrow(table, wanted)
-    if isinstance(table, Mapping):
-        return from_dict(table, wanted)
-    raise OptionError(
-        "A source is a path, a view, a data frame, an Arrow table or stream, or a dict of "
-        f"columns, not {type(table).__name__}."
-    )
+    return from_dict(table, wanted) if isinstance(table, Mapping) else None
 
 
 def is_table(path: Path) -> bool:

@@ -87,6 +87,16 @@ def numbers_in(cells: Sequence[str], dtype: object) -> NDArray[Any]:
     return np.fromiter(map(int if dtype == "int64" else float, cells), str(dtype), len(cells))
 
 
+def numbers_in_lines(lines: str, separator: str) -> NDArray[Any] | None:
+    """The numbers of a column that has one on every line, and no doubt about its points."""
+    if _all_are(_INTEGER, lines):
+        return np.fromstring(lines, np.int64, sep="\n")
+    signed_nan = "-n" in lines or "-N" in lines  # numpy would drop its sign.
+    if separator != ";" and not signed_nan and _all_are(_FLOAT, lines):
+        return np.fromstring(lines, np.float64, sep="\n")
+    return None
+
+
 def from_json(text: str) -> Any:
     try:
         return json.loads(text)

@@ -203,7 +203,7 @@ def test_columns_pick_and_schema_overrides(make):
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "Two columns are headed 'a'"),
         (pa.table({"a": [[1], [2, None]]}), "Column 'a', row 1: .* null among"),
         (pa.chunked_array([[1]]), "ChunkedArray is not a table"),
-        ([1, 2], "not list"),
+        (3, "not int"),
     ],
 )
 def test_a_table_that_cannot_be_read_says_why(data, problem):
