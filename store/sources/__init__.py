@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -15,7 +15,6 @@ from batchwell.store.sources import huggingface, tables
 from batchwell.store.sources.caffe_db import CaffeDatabase
 from batchwell.store.sources.class_folders import class_folders
 from batchwell.store.sources.csv_file import parse_csv
-from batchwell.store.sources.frames import is_pandas
 from batchwell.store.sources.hdf5 import Hdf5Source
 from batchwell.store.sources.hdf5_list import is_hdf5
 from batchwell.store.sources.items import from_items
