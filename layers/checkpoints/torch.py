@@ -1,5 +1,6 @@
 """PyTorch's tensors in a checkpoint, and its distributed jobs."""
 
+import ctypes
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -82,8 +83,14 @@ def make(tensor: Stored, data: Bytes, dtype: str, device: Any) -> torch.Tensor:
 
 
 def fill(target: torch.Tensor, tensor: Stored, data: Bytes) -> torch.Tensor:
-    with torch.inference_mode() if target.is_inference() else torch.no_grad():
-        return target.copy_(make(tensor, data, tensor.dtype, None))
+    ours = describe(target, target=True)
+    if ours.copies or ours.dtype != tensor.dtype or target.is_inference():
+        with torch.inference_mode() if target.is_inference() else torch.no_grad():
+            return target.copy_(make(tensor, data, tensor.dtype, None))
+    # `copy_` waits for a team of threads for each tensor, which is slow while ours are reading.
+    ctypes.memmove(ours.read().ctypes.data, data.ctypes.data, ours.size_bytes)
+    torch.autograd.graph.increment_version(target)
+    return target
 
 
 def all_gather(row: Bytes) -> Bytes:

@@ -26,6 +26,9 @@ def test_every_dtype_comes_back_in_every_layout_and_as_numpy(memory, name):
     state = [base, base.T, base[1:3], base[:, 2], base[3, 5], base[:0], base[0].expand(2, 6)]
     memory.save([*state, base.conj()])
     assert_same(memory.load(), [*state, base.conj()])
+    targets = [torch.empty_like(tensor) for tensor in [*state, base]]
+    memory.load(into=targets)
+    assert_same(targets, [*state, base.conj()])
     as_numpy = memory.load(key="1", framework="numpy")
     assert (as_numpy.dtype.name, as_numpy.shape, bits(as_numpy)) == (name, (6, 4), bits(base.T))
 
