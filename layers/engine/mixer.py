@@ -46,6 +46,8 @@ class Mixer:
         if kind is None and not has_functions:
             hint = suggest(self.labels, kinds)
             raise OptionError(f"{transform} finds no {self.labels!r}. Give it labels=. {hint}")
+        if kind is not None and kind.varies and not has_functions:
+            raise OptionError(f"{transform} cannot mix {self.labels!r} as labels: it is {kind}.")
         self._classes = classes or (len(kind.names) if isinstance(kind, Label) else 0)
         if isinstance(kind, Label) and not self._classes and not has_functions:
             raise OptionError(f"{transform} needs num_classes, as {self.labels!r} has no names.")
@@ -56,7 +58,7 @@ class Mixer:
             if name not in part.columns:
                 raise OptionError(f"{self.transform} needs {name!r}, which the sample lacks.")
         labels: Any = part.columns[self.labels]
-        if isinstance(labels, np.ndarray) and self._are_classes(labels):
+        if isinstance(labels, np.ndarray) and self._are_good(labels):
             return
         for i, label in enumerate(labels):
             try:
@@ -64,7 +66,10 @@ class Mixer:
             except DataError as error:
                 part.reject(self.labels, i, error)
 
-    def _are_classes(self, labels: NDArray[Any]) -> bool:
+    def _are_good(self, labels: NDArray[Any]) -> bool:
+        """Spares a check of each one, in the usual cases."""
+        if labels.ndim == 2:
+            return labels.dtype.kind in "biuf" and self._classes in (0, labels.shape[1])
         is_whole = labels.ndim == 1 and labels.dtype.kind in "iu"
         return is_whole and 0 <= labels.min() <= labels.max() < self._classes
 

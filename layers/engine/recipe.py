@@ -36,8 +36,9 @@ class Recipe:
         """What is left for writing the batch, or for the GPU."""
         self.steps: list[Step] = []
         self.mixer: Mixer | None = None
+        """What is done to whole batches."""
         self.pixels = 0
-        """About how large a finished image is, where a transform says."""
+        """About how large a finished image or clip is, where a transform says."""
         if not isinstance(transforms, Iterable):
             raise OptionError(f"transforms is a list, not {type(transforms).__name__}.")
         for number, transform in enumerate(transforms):

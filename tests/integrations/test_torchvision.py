@@ -116,7 +116,7 @@ def test_every_operation_of_a_policy_gives_torchvision_s_pixels(kind, options, b
         elif name == "Solarize":
             assert len(image[gaps > 0].unique()) <= 1, names[at]  # So may the threshold's level.
         else:
-            exact = name in ("Identity", "Posterize", "AutoContrast", "Equalize")
+            exact = name.startswith(("Identity", "Translate", "Posterize", "Auto", "Equalize"))
             assert gaps.max() <= (0 if exact else 1), names[at]
     assert len(seen) == 14
 

@@ -124,6 +124,7 @@ def test_a_gpu_is_left_no_normalize_that_something_follows(steps):
         ([T.MixUp()], {}, "put Normalize before it"),
         ([T.CutMix(), NORMALIZE], {}, "put it last"),
         ([T.CutMix()], {"columns": ["image"]}, "finds no 'label'"),
+        ([T.CutMix(labels="image")], {}, "cannot mix 'image' as labels"),
         ([T.CutMix()], {"padded": ["image"]}, "needs 'image' stacked"),
         ([T.RandomApply([T.CutMix(), T.CutMix()])], {}, "mix a batch twice"),
         ([T.RandomChoice([T.CutMix(), T.CutMix(num_classes=3)])], {}, "the same labels"),
