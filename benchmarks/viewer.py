@@ -65,7 +65,7 @@ def viewing(browser, location):
     with subprocess.Popen([*line, "--port", "0"], **pipes) as server:
         url, start_s = server.stdout.readline().split()[-1], time.perf_counter() - began
         page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.evaluate("1")  # Its process has started.
+        time.sleep(3)  # A new window keeps Chromium busy with pages of its own.
         try:
             yield page, url, psutil.Process(server.pid), start_s
         finally:
@@ -76,7 +76,7 @@ def viewing(browser, location):
 def cpu_s():
     """Of all that this script has started, but for Playwright's own driver."""
     children = psutil.Process().children(recursive=True)
-    return sum(sum(child.cpu_times()[:2]) for child in children if child.name() != "node")
+    return sum(sum(child.cpu_times()[:2]) for child in children if "node" not in child.name())
 
 
 def timed(page, action):
