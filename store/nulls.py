@@ -36,6 +36,21 @@ def without_nulls(values: Values) -> tuple[Values, Flags | None]:
     return [value for value, null in zip(values, flags, strict=True) if not null], np.array(flags)
 
 
+def with_nulls_kept(series: Any) -> list[Any] | None:
+    """A pandas, Polars or Arrow column as a list, if it has nulls, which numpy would make NaN."""
+    if hasattr(series, "is_null"):
+        nulls = np.asarray(series.is_null())
+    elif hasattr(series, "isna") and hasattr(series, "to_list"):
+        is_plain_float = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"
+        nulls = np.asarray(series.isna()) & (not is_plain_float)  # There, NaN is a number.
+    else:
+        return None
+    if not nulls.any():
+        return None
+    items = series.to_pylist() if hasattr(series, "to_pylist") else series.to_list()
+    return [None if null else item for item, null in zip(items, nulls.tolist(), strict=True)]
+
+
 def each_of(values: Values) -> Iterable[Any]:
     """The values one by one, with None for a null."""
     if not isinstance(values, np.ma.MaskedArray):

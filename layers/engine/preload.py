@@ -1,6 +1,5 @@
 """Keeps samples in memory, as they stand before the first random transform."""
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,15 +10,12 @@ from batchwell.layers.ranks import local_ranks
 from batchwell.store.cells import Blobs, Cells, Ints, allocate, starts_of
 from batchwell.store.errors import OptionError
 from batchwell.store.sizes import parse_size
-from batchwell.store.threads import ProcessLock, cgroup_limit
+from batchwell.store.threads import ProcessLock, usable_memory
 
 
 def budget_bytes(preload: object) -> int:
     """This rank's share of the memory that the `preload` option allows."""
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    memory = min(
-        [machine, *cgroup_limit("memory.max"), *cgroup_limit("memory/memory.limit_in_bytes")]
-    )
+    memory = usable_memory()
     if isinstance(preload, bool):
         budget = preload * memory // 2
     elif (size := parse_size(preload)) is not None:

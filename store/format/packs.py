@@ -87,6 +87,11 @@ class PackWriter:
     def add_json(self, value: object) -> Span:
         return self.add(json.dumps(value, separators=(",", ":")).encode())
 
+    def adopt(self, names: Sequence[str]) -> None:
+        """Answers for packs that other processes have stored, as if this writer had."""
+        self.names[:0] = names  # The last name is that of the pack which is being filled.
+        self._stored.update(names)
+
     def flush(self) -> None:
         """Returns once all that was added is durable."""
         if self._pieces:

@@ -1,12 +1,11 @@
 """Removes what no version needs. It works on any store, given what its roots reach."""
 
-import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,12 +18,12 @@ from batchwell.store.format.steps import Steps
 from batchwell.store.history.landing import Landing
 from batchwell.store.history.refs import merge_bases
 from batchwell.store.storage import Storage
+from batchwell.store.storage.local import STAGING
 
 Reach: TypeAlias = Callable[[Mapping[str, Any], set[Span]], Iterable[Span]]
 """Gives a root's spans. It may leave out those under the spans in the set, and add to the set."""
 
 GRACE = timedelta(days=7)
-TEMPORARY_NAME = re.compile(r"(data|log)/\.[0-9a-f]{16}\.tmp")
 
 
 class Collected(NamedTuple):
@@ -151,7 +150,7 @@ class _Collector:
                 freed.update(span.pack for span in spans)
         garbage = {
             name: size
-            for name, size, written in self._storage.listing()
+            for name, size, written in chain(*map(self._storage.listing, ["data/", STAGING]))
             if name not in self._needed
             and (name in freed or (written <= self._stale_before and _is_ours(name)))
         }
@@ -179,4 +178,4 @@ class _Collector:
 
 
 def _is_ours(name: str) -> bool:
-    return bool(PACK_NAME.fullmatch(name) or TEMPORARY_NAME.fullmatch(name))
+    return bool(PACK_NAME.fullmatch(name)) or name.startswith(STAGING)

@@ -12,8 +12,10 @@ from batchwell.store.cells import Buffer, Bytes
 from batchwell.store.errors import StorageError
 from batchwell.store.storage.base import Listed, Ranges, Storage
 
-FEW_RANGES = 4
-"""Up to this many ranges are read from Python, so that a point read never has to load numba."""
+STAGING = ".staging/"
+"""Temporary files have a folder of their own, so that `gc` need not list the whole log."""
+FEW_RANGES, MANY_RANGES = 4, 20_000
+"""More than a few are read in one native call, if numba is loaded or they would pay for that."""
 WRITE_BEHIND_BYTES = 2 << 20
 
 
@@ -38,7 +40,7 @@ class LocalStorage(Storage):
             raise self._failure("read", name, error) from error
 
     def read_ranges(self, ranges: Ranges, out: Bytes) -> None:
-        if len(ranges.sizes) > FEW_RANGES:
+        if len(ranges.sizes) > (FEW_RANGES if "numba" in sys.modules else MANY_RANGES):
             from batchwell.store.native.files import read_ranges
 
             if read_ranges([f"{self.location}/{name}" for name in ranges.names], *ranges[1:], out):
@@ -105,9 +107,10 @@ class LocalStorage(Storage):
     ) -> Iterator[tuple[Path, Path]]:
         """Gives a complete temporary file, and the path that it is meant for."""
         path = self.root / name
-        staged = path.with_name(f".{secrets.token_hex(8)}.tmp")
+        staged = self.root / STAGING / f".{secrets.token_hex(8)}.tmp"
         try:
             _make_folder(path.parent)
+            _make_folder(staged.parent)
             file = staged.open("xb")
             try:
                 with file:

@@ -11,7 +11,7 @@ from batchwell.store.cells import Cells, Flags
 from batchwell.store.columns import ColumnType, Schema
 from batchwell.store.columns.base import Values, as_numpy, is_array, wrong_kind
 from batchwell.store.errors import DataError
-from batchwell.store.nulls import without_nulls
+from batchwell.store.nulls import with_nulls_kept, without_nulls
 from batchwell.store.threads import map_in_order
 
 IN_MEMORY = (list, tuple, range, np.ndarray)
@@ -48,6 +48,8 @@ def listed(name: str, values: Iterable[Any]) -> Iterable[Any]:
     """A column's values: some that lie `IN_MEMORY`, or else something to iterate once."""
     if not is_many(values):
         raise wrong_kind(f"a list of values for column {name!r}", values)
+    if (items := with_nulls_kept(values)) is not None:
+        return items
     if is_array(values) and not isinstance(values, np.ndarray):
         try:
             return as_numpy(values)

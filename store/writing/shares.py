@@ -104,7 +104,7 @@ def _sorted(kind: Any, start: ColumnType[Any]) -> Any:
 def gather(writer: Writer, storage: Storage, schema: Schema, shares: Sequence[Share]) -> None:
     """Adds the shares to a write, in order."""
     names = [name for share in shares for name in share.packs]
-    _adopt(writer.packs, names)
+    writer.packs.adopt(names)
     if names and (lost := set(names).difference(storage.names("data/"))):
         raise StorageError(
             f"{storage.location}/{min(lost)}, which a worker stored, is not there. Nothing was "
@@ -122,12 +122,6 @@ def discard(storage: Storage, packs: Sequence[str]) -> None:
     for name in packs:
         with suppress(StorageError):  # No version names it, so at worst it wastes space.
             storage.delete(name)
-
-
-def _adopt(packs: PackWriter, names: Sequence[str]) -> None:
-    """The landing then checks that `gc` has not swept them, and removes them if it fails."""
-    packs.names[:0] = names  # The last name is that of the pack which is being filled.
-    packs._stored.update(names)
 
 
 def _pieces(storage: Storage, schema: Schema, share: Share) -> dict[str, Piece]:

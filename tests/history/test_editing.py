@@ -1,6 +1,9 @@
 """Updates, deletions, nulls and changes of columns."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from history.doing import again, contents, do, values
 
@@ -143,6 +146,26 @@ def test_every_type_holds_nulls(type, value, container):
         assert np.array_equal(view["x"][5], view["x"][:][3])
     ds.compact()
     assert not ds.diff(3)
+
+
+@pytest.mark.parametrize(
+    ("type", "series"),
+    [
+        (bw.Array("int64"), pd.Series([2**60 + 1, None], dtype="Int64")),
+        (bw.Array(), pd.Series([1, None], dtype="Float64")),
+        (bw.Text(), pd.Series(["a", None])),
+        (bw.Label(), pd.Series([3, None], dtype="category")),
+        (bw.Timestamp(), pd.to_datetime(pd.Series(["2024-05-01", None]))),
+        (bw.Array(), pl.Series([1.0, None])),
+        (bw.Array(), pa.array([1.0, None])),
+    ],
+)
+def test_a_data_frames_nulls_stay_nulls(type, series):
+    first, second = do(bw.create("memory://", {"x": type}), "extend", {"x": series})["x"]
+    assert (first, second) == (
+        series[0].as_py() if isinstance(series, pa.Array) else series[0],
+        None,
+    )
 
 
 def test_a_null_never_passes_for_a_number(pets):

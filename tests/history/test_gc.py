@@ -17,7 +17,7 @@ NOW = timedelta(0)
 
 def test_by_default_it_keeps_all_history_and_young_files(pets, spy):
     do(pets, "clear")
-    strays = [f"data/{'0' * 32}", "log/.0123456789abcdef.tmp"]
+    strays = [".staging/.0123456789abcdef.tmp", f"data/{'0' * 32}"]
     for name in *strays, "data/notes.txt":
         spy.create(name, [b"abc"])
     assert pets.gc() == ([], [], 0)
