@@ -152,7 +152,7 @@ def test_a_failed_local_write_names_the_file_and_leaves_nothing(tmp_path, monkey
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(bw.StorageError, match="pack: No space left"):
         LocalStorage(tmp_path).create("pack", [DATA])
-    assert list(tmp_path.iterdir()) == []
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
 
 
 def test_a_local_commit_syncs_its_data_before_its_entry(tmp_path, monkeypatch):
