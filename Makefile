@@ -15,6 +15,7 @@ install: .venv/installed
 test: lint
 	scripts/install-caffe
 	scripts/install-minio
+	scripts/install-browser
 	$(BIN)/pytest -n 2
 
 # DATA=folder trains on your own class folders instead of generated ones.

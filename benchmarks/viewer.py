@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "viewer"))
 from browsing import chromium
 
 ROWS, PHOTOS, ROUNDS = 1_000_000, 2_000, 5
-COMMAND = "from batchwell.cli import app, main, view; app.command()(view.view); main()"
+COMMAND = "from batchwell.cli import main; main()"
 
 # Resolves with the page's age in ms, once every card on screen shows its picture.
 SHOWN = """async () => {

@@ -52,6 +52,13 @@ class Blobs:
         """The given rows, sharing this buffer. It has the signature of `ndarray.take`."""
         return Blobs(self.data, self.starts.take(rows, axis), self.facts.take(rows, axis))
 
+    def end_to_end(self) -> Bytes:
+        """The values' bytes, in order. They share this buffer, unless it has gaps between them."""
+        starts = starts_of(self.facts["size"]) + (self.starts[0] if len(self) else 0)
+        if (self.starts == starts[:-1]).all():
+            return self.data[starts[0] : starts[-1]]
+        return np.frombuffer(bytearray().join(self.views()), np.uint8)
+
     def views(self) -> list[memoryview]:
         """Each value's bytes, without a copy."""
         data, sizes = self.data.data, self.facts["size"].tolist()

@@ -3,7 +3,6 @@
 import csv
 import re
 from datetime import datetime, timedelta
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
@@ -53,13 +52,6 @@ def opened(path: str, version: str | None = None, asof: datetime | None = None) 
     return bw.open(path, None if version is None else version_name(version), asof=asof)
 
 
-def source(path: str) -> "bw.View":
-    """What `bw.source` reads, or the rows that a selection file names."""
-    from batchwell.store.sources.selection_file import is_selection, read_selection
-
-    return bw.View(read_selection(Path(path))) if is_selection(Path(path)) else bw.source(path)
-
-
 def chosen(
     path: str, version: str | None, asof: datetime | None, view: str | None, where: str | None
 ) -> "bw.View":
@@ -69,7 +61,7 @@ def chosen(
     if view is not None:
         rows = bw.open(path).view(view)
     else:
-        rows = source(path) if (version, asof) == (None, None) else opened(path, version, asof)
+        rows = bw.source(path) if (version, asof) == (None, None) else opened(path, version, asof)
     return rows if where is None else rows.filter(where)
 
 

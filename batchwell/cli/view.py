@@ -28,7 +28,7 @@ def view(
     from batchwell.viewer.catalog import Catalog
     from batchwell.viewer.server import Viewer
 
-    rows = options.source(path) if labels is None else bw.source(path, labels=labels)
+    rows = bw.source(path, labels=labels)
     catalog = Catalog.of(rows, path, labels)
     catalog.pin(version or "")  # A wrong name is an error here, and not an empty page.
     viewer = Viewer(catalog, port)

@@ -76,7 +76,7 @@ class Boxes(ColumnType[Blobs]):
 
     def unpack(self, cells: Blobs) -> Records:
         """The boxes of all rows, end to end in a new array of `box`."""
-        return np.frombuffer(bytearray().join(cells.views()), self.box)
+        return np.frombuffer(cells.end_to_end().copy(), self.box)
 
     def pack(self, boxes: Records, counts: Ints) -> Blobs:
         """The cells of rows that take `counts` of `boxes` each, in turn."""

@@ -37,10 +37,7 @@ class ChunkWriter:
         else:
             cells = _with_blanks(cells, nulls)
         if isinstance(cells, Blobs):
-            starts = starts_of(cells.facts["size"])
-            if (cells.starts != starts[:-1]).any():  # Cells that were read or taken have gaps.
-                cells = Blobs.of(cells.views(), cells.facts.copy())
-            data = cells.data
+            data, starts = cells.end_to_end(), starts_of(cells.facts["size"])
         else:
             data = np.ascontiguousarray(cells).reshape(-1).view(np.uint8)
             starts = np.arange(len(cells) + 1) * self._column.record.itemsize

@@ -21,6 +21,7 @@ from batchwell.store.sources.items import from_items
 from batchwell.store.sources.key_values import find_database
 from batchwell.store.sources.label_file import read_lines
 from batchwell.store.sources.list_file import is_list, parse_list
+from batchwell.store.sources.selection_file import is_selection, read_selection
 from batchwell.store.sources.spelling import class_name
 from batchwell.store.sources.webdataset import WebDataset, holds_shards
 from batchwell.store.storage import Storage, storage_at
@@ -99,6 +100,13 @@ def _in_memory(data: object, wanted: Wanted) -> Source:
     return from_items(data, wanted) if table is None else table
 
 
+def _selection(root: Path, asked: _Asked) -> Source | None:
+    if not is_selection(root):
+        return None
+    asked.only()
+    return read_selection(root)
+
+
 def _table(root: Path, asked: _Asked) -> Source | None:
     if not root.exists():
         return _shards(root, asked) if glob.has_magic(str(root)) else None
@@ -147,7 +155,7 @@ def _folder(root: Path, asked: _Asked) -> Source | None:
     return table
 
 
-_READERS = (_table, _hdf5, _database, _folder)
+_READERS = (_selection, _table, _hdf5, _database, _folder)
 """Tried in turn. Each gives None for a path that is not of its format."""
 
 

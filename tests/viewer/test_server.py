@@ -20,7 +20,7 @@ from viewer.pets import damage, pets, turned_jpeg
 
 import batchwell as bw
 
-COMMAND = "from batchwell.cli import app, main, view; app.command()(view.view); main()"
+COMMAND = "from batchwell.cli import main; main()"
 
 
 def get(url, path, method="GET", **headers):
