@@ -54,10 +54,15 @@ class Blobs:
 
     def end_to_end(self) -> Bytes:
         """The values' bytes, in order. They share this buffer, unless it has gaps between them."""
-        starts = starts_of(self.facts["size"]) + (self.starts[0] if len(self) else 0)
-        if (self.starts == starts[:-1]).all():
-            return self.data[starts[0] : starts[-1]]
-        return np.frombuffer(bytearray().join(self.views()), np.uint8)
+        if not len(self):
+            return self.data[:0]
+        ends = self.starts + self.facts["size"]
+        gaps = np.flatnonzero(self.starts[1:] != ends[:-1])
+        runs = zip(
+            self.starts[np.r_[0, gaps + 1]].tolist(), ends[np.r_[gaps, -1]].tolist(), strict=True
+        )
+        pieces = [self.data.data[start:end] for start, end in runs]
+        return np.frombuffer(bytearray().join(pieces) if len(gaps) else pieces[0], np.uint8)
 
     def views(self) -> list[memoryview]:
         """Each value's bytes, without a copy."""

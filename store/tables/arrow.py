@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from batchwell.store.cells import Blobs, Bytes, Cells, Ints, starts_of
+from batchwell.store.cells import Blobs, Cells, Ints, starts_of
 from batchwell.store.columns import Array, Json, Label, Text, Timestamp
 from batchwell.store.columns.base import FileType
 from batchwell.store.errors import DataError
@@ -76,7 +76,7 @@ def _from_cells(kind: Kind, cells: Any) -> "pa.Array":
     if (array := array_of(kind)) is not None:
         return _numbers(array, cells)
     blobs = cells if isinstance(kind, Text | Json) else Json().encode(kind.originals(cells))
-    buffers = [None, *map(pa.py_buffer, (starts_of(blobs.facts["size"]), _joined(blobs)))]
+    buffers = [None, *map(pa.py_buffer, (starts_of(blobs.facts["size"]), blobs.end_to_end()))]
     texts = pa.Array.from_buffers(pa.large_string(), len(blobs), buffers)
     try:
         texts.validate(full=True)
@@ -86,7 +86,7 @@ def _from_cells(kind: Kind, cells: Any) -> "pa.Array":
 
 
 def _numbers(kind: Array, cells: Cells) -> "pa.Array":
-    flat = _joined(cells).view(kind.dtype) if isinstance(cells, Blobs) else cells.reshape(-1)
+    flat = cells.end_to_end().view(kind.dtype) if isinstance(cells, Blobs) else cells.reshape(-1)
     array = pa.array(flat)
     for axis, side in reversed(list(enumerate(kind.shape))):
         if side is not None:
@@ -96,12 +96,3 @@ def _numbers(kind: Array, cells: Cells) -> "pa.Array":
         lengths = shapes[:, axis].repeat(shapes[:, :axis].prod(1))
         array = pa.LargeListArray.from_arrays(starts_of(lengths), array)
     return array
-
-
-def _joined(blobs: Blobs) -> Bytes:
-    """The values end to end, by one copy for each run of them that already lies so."""
-    starts, ends = blobs.starts, blobs.starts + blobs.facts["size"]
-    gaps = np.flatnonzero(starts[1:] != ends[:-1])
-    runs = zip(starts[np.r_[0, gaps + 1]].tolist(), ends[np.r_[gaps, -1]].tolist(), strict=True)
-    data = blobs.data.data
-    return np.frombuffer(b"".join([data[start:end] for start, end in runs]), np.uint8)

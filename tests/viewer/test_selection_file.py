@@ -6,7 +6,7 @@ import pytest
 from sources.samples import folder
 
 import batchwell as bw
-from batchwell.cli import main, options
+from batchwell.cli import main
 from batchwell.store.sources.selection_file import Place, selection_text
 from batchwell.viewer.catalog import Catalog
 
@@ -34,7 +34,7 @@ def test_it_gives_the_same_rows_in_order_after_the_dataset_has_moved_on(ds, file
         w.update(3, {"n": -1})
         w.delete([0, 7])
     ds.compact()
-    assert list(options.source(path)) == [{"n": 10 * row} for row in rows]
+    assert list(bw.source(path)) == [{"n": 10 * row} for row in rows]
 
 
 def test_the_command_line_exports_it_and_a_loader_trains_from_it(ds, file, tmp_path):
@@ -42,7 +42,7 @@ def test_the_command_line_exports_it_and_a_loader_trains_from_it(ds, file, tmp_p
     with pytest.raises(SystemExit, match="0"):
         main(["export", path, str(tmp_path / "out.csv"), "--where", "n > 10"])
     assert bw.source(tmp_path / "out.csv")["n"][:].tolist() == [80, 20]
-    assert next(iter(bw.Loader(options.source(path), 3)))["n"].tolist() == [80, 10, 20]
+    assert next(iter(bw.Loader(bw.source(path), 3)))["n"].tolist() == [80, 10, 20]
 
 
 def test_a_run_of_ids_is_its_first_and_last(ds):
@@ -54,19 +54,19 @@ def test_a_run_of_ids_is_its_first_and_last(ds):
 def test_it_reads_as_an_editor_saves_it_with_a_source_beside_it(ds, file, encoding):
     saved(file, ds[4:6], "n")
     file.write_text(json.dumps(json.loads(file.read_text()), indent=4, sort_keys=True), encoding)
-    assert options.source(str(file))["n"][:].tolist() == [40, 50]
+    assert bw.source(str(file))["n"][:].tolist() == [40, 50]
 
 
 def test_another_dataset_at_that_place_or_a_dropped_version_is_refused(ds, file, tmp_path):
     other = bw.ingest(ds, tmp_path / "other", progress=False)
     with pytest.raises(bw.DataError, match="is not what the rows were selected from"):
-        options.source(saved(file, ds, other.location))
+        bw.source(saved(file, ds, other.location))
     path = saved(file, ds, ds.location)
     with ds.write() as w:
         w.delete([0])
     ds.gc(keep_last=1, grace=timedelta(0))
     with pytest.raises(bw.NotFoundError, match=r"selection\.json: Version 1 .* dropped by gc"):
-        options.source(path)
+        bw.source(path)
 
 
 def test_rows_of_a_folder_keep_their_label_file_and_are_refused_once_it_changes(file, tmp_path):
@@ -76,12 +76,12 @@ def test_rows_of_a_folder_keep_their_label_file_and_are_refused_once_it_changes(
     file.write_text(
         selection_text(rows[1:].source, Catalog.of(rows, str(photos), "list.txt").place)
     )
-    again = options.source(str(file))
+    again = bw.source(str(file))
     assert again["label"][:].tolist() == [6]
     assert Catalog.of(again, str(file)).place == (str(photos), str(photos / "list.txt"))
     (photos / "list.txt").write_text("b.jpg 6\na.jpg 4\n")
     with pytest.raises(bw.DataError, match="Select them again"):
-        options.source(str(file))
+        bw.source(str(file))
 
 
 @pytest.mark.parametrize(
@@ -106,10 +106,10 @@ def test_rows_of_a_folder_keep_their_label_file_and_are_refused_once_it_changes(
 )
 def test_a_bad_file_is_refused_by_name(ds, file, changes, message):
     with pytest.raises(bw.Error, match=rf"selection\.json: .*{message}"):
-        options.source(saved(file, ds, ds.location, **changes))
+        bw.source(saved(file, ds, ds.location, **changes))
 
 
 def test_a_file_that_is_cut_off_is_refused(ds, file):
     file.write_text(selection_text(ds.source, Place(ds.location))[:-9])
     with pytest.raises(bw.DataError, match="not valid JSON"):
-        options.source(str(file))
+        bw.source(str(file))

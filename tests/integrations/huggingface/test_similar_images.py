@@ -8,7 +8,7 @@ import numpy as np
 
 import batchwell as bw
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def run(name, *args):

@@ -245,7 +245,7 @@ def test_the_example_ingests_and_embeds(ray, tmp_path, monkeypatch):
         (folder := tmp_path / "photos" / ["dog", "cat"][n % 2]).mkdir(parents=True, exist_ok=True)
         (folder / f"{n}.jpg").write_bytes(photo(n))
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "photos"), str(tmp_path / "ds")])
-    runpy.run_path(Path(__file__).parents[2] / "examples/ray_embed.py", run_name="__main__")
+    runpy.run_path(Path(__file__).parents[3] / "examples/ray_embed.py", run_name="__main__")
     ds = bw.open(tmp_path / "ds")
     assert (len(ds), ds.schema["label"].names) == (6, ["cat", "dog"])
     for at, row in enumerate(ds):
