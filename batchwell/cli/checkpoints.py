@@ -130,18 +130,13 @@ def verify(path: Run, version: Version = None, json: options.Json = False) -> No
 @app.command()
 def gc(
     path: Run,
-    keep_last: Annotated[
-        int | None, Option(metavar="N", help="Drop all but the last N versions.")
-    ] = None,
-    older_than: Annotated[
-        timedelta | None,
-        Option(metavar="AGE", parser=options.duration, help="Drop versions older than, say, 30d."),
-    ] = None,
+    keep_last: options.KeepLast = None,
+    older_than: options.OlderThan = None,
     grace: Annotated[
         timedelta | None,
         Option(metavar="AGE", parser=options.duration, help="How long a save may take: 6h."),
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
     """Delete what failed saves left, and only if asked, old versions without a tag."""
@@ -151,9 +146,4 @@ def gc(
     found = _opened(path).gc(
         keep_last=keep_last, older_than=older_than, grace=grace, dry_run=dry_run
     )
-    if json:
-        output.as_json(found._asdict())
-        return
-    dropped = output.count(len(found.versions), "version")
-    freed = output.size(found.freed_bytes)
-    output.line(f"{'Would remove' if dry_run else 'Removed'} {dropped} and {freed}.")
+    output.collected(found, dry_run, json)

@@ -41,6 +41,14 @@ Branch = Annotated[str, Option(metavar="NAME", help="The branch to change.")]
 Message = Annotated[
     str | None, Option("--message", "-m", metavar="TEXT", help="The new version's message.")
 ]
+KeepLast = Annotated[
+    int | None, Option(metavar="N", help="Drop all but the last N versions of each branch.")
+]
+OlderThan = Annotated[
+    timedelta | None,
+    Option(metavar="AGE", parser=duration, help="Drop versions older than, say, 30d."),
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what would go.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 

@@ -8,6 +8,7 @@ import typer
 
 if TYPE_CHECKING:
     from batchwell.dataset import Dataset
+    from batchwell.store.history.gc import Collected
 
 CELL_CHARACTERS = 60
 FOUND_PROBLEMS = 3
@@ -43,6 +44,17 @@ def committed(dataset: "Dataset", done: str, as_data: bool) -> None:
         as_json({"location": dataset.location, "branch": branch, "version": version, "rows": rows})
     else:
         line(f"{done}. Version {version} of {branch} has {count(rows, 'row')}.")
+
+
+def collected(found: "Collected", dry_run: bool, as_data: bool) -> None:
+    """Prints what `gc` did, or would do."""
+    if as_data:
+        as_json(found._asdict())
+        return
+    dropped = count(len(found.versions), "version")
+    dropped += f" ({few(found.versions)})" if found.versions else ""
+    files = f"{count(len(found.objects), 'file')}, {size(found.freed_bytes)}"
+    line(f"{'Would remove' if dry_run else 'Removed'} {dropped} and {files}.")
 
 
 def cell(value: object) -> str:

@@ -47,18 +47,13 @@ def compact(
 
 def gc(
     path: options.DatasetPath,
-    keep_last: Annotated[
-        int | None, Option(metavar="N", help="Drop all but the last N versions of each branch.")
-    ] = None,
-    older_than: Annotated[
-        timedelta | None,
-        Option(metavar="AGE", parser=options.duration, help="Drop versions older than, say, 30d."),
-    ] = None,
+    keep_last: options.KeepLast = None,
+    older_than: options.OlderThan = None,
     grace: Annotated[
         timedelta | None,
         Option(metavar="AGE", parser=options.duration, help="How long a write may take: 7d."),
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
     """Delete what failed writes left, and only if asked, old versions without a name."""
@@ -68,10 +63,4 @@ def gc(
     found = bw.open(path).gc(
         keep_last=keep_last, older_than=older_than, grace=grace, dry_run=dry_run
     )
-    if json:
-        output.as_json(found._asdict())
-        return
-    dropped = output.count(len(found.versions), "version")
-    dropped += f" ({output.few(found.versions)})" if found.versions else ""
-    files = f"{output.count(len(found.objects), 'file')}, {output.size(found.freed_bytes)}"
-    output.line(f"{'Would remove' if dry_run else 'Removed'} {dropped} and {files}.")
+    output.collected(found, dry_run, json)

@@ -91,7 +91,8 @@ def test_each_rank_fetches_only_its_share(remote, proxy, ranks):
     for rank in range(ranks):
         before = proxy.bytes_down
         rows += rows_of(loader(remote, 4, shard=(rank, ranks)))
-        assert proxy.bytes_down - before < 1.4 * ROWS * ROW_BYTES / ranks  # With the next epoch's start.
+        # The queue also reads the start of the next epoch.
+        assert proxy.bytes_down - before < 1.4 * ROWS * ROW_BYTES / ranks
     assert sorted(rows) == list(range(ROWS))
 
 

@@ -1,6 +1,5 @@
 """Failing storage and damaged bytes never give half a version, or wrong data."""
 
-
 import pytest
 
 import batchwell as bw
