@@ -65,7 +65,10 @@ def assert_exact(path):
     [(codec, options, s) for codec, options, suffixes in ENCODINGS for s in suffixes.split()],
 )
 def test_every_frame_equals_a_sequential_decode(tmp_path, codec, options, suffix):
-    path = video(tmp_path / f"a.{suffix}", codec, options, images=pictures(40, 64, 64))
+    # Under root, SVT-AV1 leaves its caller's thread at real-time priority, which starves the rest.
+    with ThreadPoolExecutor(1) as thread:
+        path = tmp_path / f"a.{suffix}"
+        thread.submit(video, path, codec, options, images=pictures(40, 64, 64)).result()
     reader = assert_exact(path)
     assert (len(reader), reader.fps, reader.duration) == pytest.approx((40, 25, 1.6))
 
