@@ -50,9 +50,7 @@ def _by_name(storage: Storage, name: str, asof: datetime | None) -> Found:
         if name.isdecimal():
             hint = "Give a version's number as an integer."
         raise NotFoundError(f"{storage.location} has no branch or tag {name!r}{when}. {hint}")
-    # In a copy, a branch does not move to a version that was dropped before it arrived.
-    is_there = name == then.branch or names[name] == then.version
-    entry = then if is_there else log.require_entry(storage, names[name])
+    entry = then if names[name] == then.version else log.require_entry(storage, names[name])
     return Found(entry, last, name if asof is None and name in last.state.branches else None)
 
 

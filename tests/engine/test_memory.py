@@ -18,16 +18,16 @@ from batchwell.store.selection import Selection
 CROP = [T.RandomResizedCrop(96)]
 
 
-class Counted(Selection):
-    """A source that counts the images read from it."""
+def counted(view):
+    """A source that notes the images read from it."""
+    source = Selection(view.source, np.arange(len(view)))
 
-    def __init__(self, view):
-        super().__init__(view.source, np.arange(len(view)))
-        self.read_rows = []
+    def cells(column, rows):
+        source.read_rows += rows.tolist() if column == "image" else []
+        return Selection.cells(source, column, rows)
 
-    def cells(self, column, rows):
-        self.read_rows += rows.tolist() if column == "image" else []
-        return super().cells(column, rows)
+    source.read_rows, source.cells = [], cells
+    return source
 
 
 def test_the_queue_fills_across_epochs_and_then_stops(numbers):
@@ -89,7 +89,7 @@ def test_a_slow_copy_reads_its_own_batch_and_few_uint8_buffers_serve_all(dataset
 
 
 def test_preloaded_rows_are_never_read_again(dataset):
-    source = Counted(dataset)
+    source = counted(dataset)
     loader = bw.Loader(source, 10, shuffle=True, transforms=CROP, preload=True, threads=1)
     for _ in range(3):
         list(loader)
@@ -105,7 +105,7 @@ def test_preload_keeps_samples_as_they_are_after_the_fixed_transforms(dataset):
 
 
 def test_preload_stays_in_its_budget_and_loads_the_rest(dataset):
-    source = Counted(dataset)
+    source = counted(dataset)
     loader = bw.Loader(source, 10, transforms=CROP, preload="200KB", threads=1)
     for _ in range(3):
         list(loader)
