@@ -19,6 +19,7 @@ from batchwell.layers.engine.delivery import (
     pick,
 )
 from batchwell.layers.loader import Loader
+from batchwell.layers.trainers import EpochStarts, refuse_second_sharding
 from batchwell.store.columns import Image, column_of
 from batchwell.store.errors import DataError, MissingExtraError, OptionError
 from batchwell.store.images.pillow import to_8_bit
@@ -71,15 +72,22 @@ def batches(
 class Batches(IterableDataset[Any]):
     """One pass is one epoch of the loader, whose `set_epoch` and state it shares."""
 
+    batch_sampler = None  # Lightning expects one wherever it finds a `sampler`.
+
     def __init__(self, loader: Loader, delivery: Delivery, output: Output) -> None:
         self.loader, self._delivery, self._output = loader, delivery, output
-        self.set_epoch = loader.set_epoch
-        self.state_dict, self.load_state_dict = loader.state_dict, loader.load_state_dict
+        self.set_epoch, self.state_dict = loader.set_epoch, loader.state_dict
+        self.sampler = EpochStarts(loader)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.loader.load_state_dict(state)
+        self.sampler = EpochStarts(self.loader)
 
     def __len__(self) -> int:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
+        refuse_second_sharding(self.loader)
         return (pick(batch, self._output) for batch in self.loader.deliver(self._delivery))
 
 
