@@ -16,8 +16,11 @@ from batchwell.layers.transforms.geometry import (
 )
 from batchwell.layers.transforms.mixing import CutMix, MixUp
 from batchwell.layers.transforms.policies import RandAugment, TrivialAugmentWide
+from batchwell.layers.transforms.wrap_albumentations import Albumentations
+from batchwell.layers.transforms.wrap_torchvision import Torchvision
 
 __all__ = [
+    "Albumentations",
     "CenterCrop",
     "Clip",
     "ColorJitter",
@@ -37,5 +40,6 @@ __all__ = [
     "RandomFlip",
     "RandomResizedCrop",
     "Resize",
+    "Torchvision",
     "TrivialAugmentWide",
 ]

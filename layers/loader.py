@@ -34,6 +34,9 @@ from batchwell.store.view import View
 if TYPE_CHECKING:
     import PIL.Image
 
+MOST_WORKERS = 16
+"""By default. Each imports its pipeline's library, which takes hundreds of megabytes."""
+
 _log = logging.getLogger("batchwell")
 
 
@@ -74,10 +77,11 @@ class Loader:
         one_of("on_error", on_error, ["raise", "skip"])
         if shuffle not in (True, False):
             raise OptionError(f"shuffle is True or False, not {shuffle!r}.")
-        if threads is None:
-            threads = max(usable_cores() // ranks.local_ranks(), 1)
         contents = Contents(source.schema, columns, mask_fill)
         recipe = Recipe(contents, transforms)
+        if threads is None:
+            threads = max(usable_cores() // ranks.local_ranks(), 1)
+            threads = min(threads, MOST_WORKERS) if recipe.has_wrappers else threads
         order = Order(source, whole("seed", seed, 0), bool(shuffle), weights)
         batch_size, (rank, count) = whole("batch_size", batch_size), ranks.resolve_shard(shard)
         if source.is_remote and order.kind == "shuffled":

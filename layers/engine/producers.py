@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from typing import TypeAlias
 
 from batchwell.layers.engine.stats import Meter, Stopwatch
+from batchwell.layers.engine.worker import Worker
 from batchwell.store.native.scratch import Scratch
 
 Task: TypeAlias = Callable[[Scratch, Stopwatch], None]
@@ -23,9 +24,10 @@ class Producers:
     def __init__(self, count: int, meter: Meter) -> None:
         self.pid, self.stopped = os.getpid(), False
         self._tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self._workers = [Worker() for _ in range(count)]
         self._threads = [
-            threading.Thread(target=self._work, args=[meter], name=f"batchwell-{n}", daemon=True)
-            for n in range(count)
+            threading.Thread(target=self._work, args=[meter, w], name=f"batchwell-{n}", daemon=True)
+            for n, w in enumerate(self._workers)
         ]
         self.submit: Callable[[Task], None] = self._tasks.put
         _running.add(self)
@@ -35,19 +37,21 @@ class Producers:
     def stop(self) -> None:
         """Lets each thread end after the task that it is on. Safe from a finalizer."""
         self.stopped = True
-        for _ in self._threads:
+        for worker in self._workers:
+            worker.stop()
             self._tasks.put(None)
 
     def join(self, deadline: float) -> None:
         for thread in self._threads if self.pid == os.getpid() else ():
             thread.join(max(deadline - time.monotonic(), 0))
 
-    def _work(self, meter: Meter) -> None:
+    def _work(self, meter: Meter, worker: Worker) -> None:
         scratch, stopwatch = Scratch(), meter.stopwatch()
-        while (task := self._tasks.get()) and not self.stopped:
-            stopwatch.start()
-            task(scratch, stopwatch)
-            del task  # An idle thread must not keep a batch's memory.
+        with worker:
+            while (task := self._tasks.get()) and not self.stopped:
+                stopwatch.start()
+                task(scratch, stopwatch)
+                del task  # An idle thread must not keep a batch's memory.
 
 
 _running: weakref.WeakSet[Producers] = weakref.WeakSet()

@@ -10,7 +10,17 @@ from typing import Any
 from batchwell.layers.engine.contents import Contents, names_of
 from batchwell.layers.engine.followers import BoxesColumn
 from batchwell.layers.engine.mixer import Mixer
-from batchwell.layers.engine.steps import Call, Cut, Function, Move, Recolour, Scale, Step
+from batchwell.layers.engine.steps import (
+    Call,
+    Cut,
+    Function,
+    Move,
+    PerSample,
+    Recolour,
+    Scale,
+    Step,
+)
+from batchwell.layers.engine.wrapped import Wrapped, pickled
 from batchwell.layers.transforms.base import Transform
 from batchwell.layers.transforms.choice import leaves_of
 from batchwell.layers.transforms.clips import Clip
@@ -19,6 +29,7 @@ from batchwell.layers.transforms.erasing import RandomErasing
 from batchwell.layers.transforms.export import Export
 from batchwell.layers.transforms.geometry import Geometry, Padder
 from batchwell.layers.transforms.mixing import Mix, MixUp
+from batchwell.layers.transforms.wrapper import Targets, Wrapper, refuse_unwrapped
 from batchwell.store.columns import Video
 from batchwell.store.errors import OptionError
 
@@ -39,6 +50,7 @@ class Recipe:
         """What is done to whole batches."""
         self.pixels = 0
         """About how large a finished image or clip is, where a transform says."""
+        refuse_unwrapped(transforms)
         if not isinstance(transforms, Iterable):
             raise OptionError(f"transforms is a list, not {type(transforms).__name__}.")
         for number, transform in enumerate(transforms):
@@ -52,7 +64,12 @@ class Recipe:
 
     @property
     def has_functions(self) -> bool:
-        return any(isinstance(step, Call) for step in self.steps)
+        """A wrapped pipeline counts as one."""
+        return any(isinstance(step, PerSample) for step in self.steps)
+
+    @property
+    def has_wrappers(self) -> bool:
+        return any(isinstance(step, Wrapped) for step in self.steps)
 
     @cached_property
     def split_at_chance(self) -> tuple[list[Step], list[Step]]:
@@ -74,9 +91,11 @@ class Recipe:
             raise OptionError(f"{self.mixer.transform} works on finished batches, so put it last.")
         if not isinstance(transform, Transform):
             _check_function(transform)
-            self.steps += [Scale([name], False, how) for name, how in self.normalized.items()]
-            self.normalized.clear()
+            self._normalize_now()
             self.steps.append(Call(dict(self.channels), self._followers, number, transform))
+            return
+        if isinstance(transform, Wrapper):
+            self._add_wrapper(number, transform)
             return
         if isinstance(transform, Clip):
             self._add_clip(number, transform)
@@ -92,6 +111,22 @@ class Recipe:
             for name in columns:
                 transform.scaling(self.channels[name])
                 self.normalized[name] = Export(self.channels[name], normalize=transform)
+
+    def _normalize_now(self) -> None:
+        self.steps += [Scale([name], False, how) for name, how in self.normalized.items()]
+        self.normalized.clear()
+
+    def _add_wrapper(self, number: int, wrapper: Wrapper) -> None:
+        self._normalize_now()
+        columns, followers = self._targets(wrapper), self._followers
+        images = [name for name in columns if name not in followers]
+        if not images or set(images) & set(self.clips):
+            raise OptionError(f"{wrapper} needs images and no clips, not {columns}. Give it on=.")
+        boxes = [name for name in columns if isinstance(followers.get(name), BoxesColumn)]
+        targets = Targets(images, [name for name in columns if name not in images + boxes], boxes)
+        wrapper.check(targets)
+        what = columns, wrapper.on is not None, repr(wrapper), pickled(wrapper, targets)
+        self.steps.append(Wrapped(dict(self.channels), followers, number, *what))
 
     def _add_geometry(self, number: int, transform: Geometry, columns: list[str]) -> None:
         last, named = self.steps[-1] if self.steps else None, transform.on is not None
@@ -140,7 +175,8 @@ class Recipe:
         self.channels |= {name: 3 for name, kind in kinds.items() if isinstance(kind, Video)}
 
     def _targets(self, transform: Transform) -> list[str]:
-        followers = self._followers if isinstance(transform, Geometry) else {}
+        moves_all = isinstance(transform, Geometry | Wrapper)
+        followers = self._followers if moves_all else {}
         columns = names_of([*self.channels, *followers] if transform.on is None else transform.on)
         for name in columns:
             if name not in followers:
@@ -162,7 +198,7 @@ class Recipe:
                 f"{transform} moves pixels, and {left[0]!r} cannot follow. Leave that column out, "
                 f"or if it does not matter, give it on={columns}."
             )
-        if isinstance(transform, Geometry) and transform.on is None and self._contents.in_3d:
+        if moves_all and transform.on is None and self._contents.in_3d:
             raise OptionError(
                 f"{transform} cannot move the 3D column {self._contents.in_3d[0]!r}. To move the "
                 f"rest without it, give it on={columns}."
@@ -173,7 +209,7 @@ class Recipe:
         """A function may have put an image under any name but that of a mask, boxes or points."""
         is_other = name in self._followers or name in self._contents.in_3d
         if is_other or (name not in self.channels and not self.has_functions):
-            others = ", Mask or 2D Boxes" if isinstance(transform, Geometry) else ""
+            others = ", Mask or 2D Boxes" if isinstance(transform, Geometry | Wrapper) else ""
             raise OptionError(
                 f"{transform} is on {name!r}, which is not a loaded Image column{others}."
             )
@@ -210,12 +246,7 @@ def _is_fixed(step: Step) -> bool:
 
 
 def _check_function(function: Any) -> None:
-    name, library = type(function).__name__, type(function).__module__.partition(".")[0]
-    if library in ("torch", "torchvision", "albumentations"):
-        raise OptionError(
-            f"{name} is from {library}, whose random state all threads share. Use "
-            "batchwell.transforms, or batchwell.layers.torch.Samples with your own DataLoader."
-        )
+    refuse_unwrapped(function)
     if isinstance(function, type):
         raise OptionError(
             f"{function.__name__} is a class. Call it, as in {function.__name__}(...)."
@@ -224,5 +255,6 @@ def _check_function(function: Any) -> None:
         inspect.signature(function).bind("sample", "rng")
     except (TypeError, ValueError):
         raise OptionError(
-            f"Expected one of batchwell.transforms or a function f(sample, rng), not {function!r}."
+            f"Expected one of batchwell.transforms or a function f(sample, rng), not {function!r}. "
+            "A function of one image goes in T.Torchvision(...)."
         ) from None

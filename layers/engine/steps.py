@@ -1,10 +1,10 @@
 """The steps that a list of transforms comes to. Each takes a part, and gives what is left of it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -25,7 +25,14 @@ from batchwell.store.media.readers import VideoReader
 Function: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 
 
-def _present(part: Part, step: "Cut | Move | Recolour | Scale") -> Sequence[str]:
+class OnColumns(Protocol):
+    @property
+    def columns(self) -> Sequence[str]: ...
+    @property
+    def named(self) -> bool: ...
+
+
+def present(part: Part, step: OnColumns) -> Sequence[str]:
     """The step's columns, less nulls. A function may have dropped one, or not made a named one."""
     missing = [name for name in step.columns if name not in part.columns and name not in part.nulls]
     if missing and (step.named or len(missing) == len(step.columns)):
@@ -45,7 +52,7 @@ class Cut:
     kinds: Mapping[str, Any]
 
     def __call__(self, part: Part) -> Part:
-        readers = {name: cast(Any, part.columns[name])[0] for name in _present(part, self)}
+        readers = {name: cast(Any, part.columns[name])[0] for name in present(part, self)}
         for name, reader in readers.items():
             if not isinstance(reader, self.kinds[name].reader):
                 raise OptionError(f"A function replaced {name!r}, so put {self.transform} first.")
@@ -93,7 +100,7 @@ class Move:
 
     def prepare(self, part: Part) -> tuple[Part, dict[str, Rendering]]:
         """Moves masks and boxes, and decodes what images need. The caller renders those."""
-        columns = _present(part, self)
+        columns = present(part, self)
         sizes = self._sizes(part, columns)
         plans = {name: self._plan(part, name, sizes[name], self.transforms) for name in sizes}
         renderings = {n: Rendering(plan) for n, plan in plans.items() if n not in self.followers}
@@ -160,7 +167,7 @@ class Recolour:
     transform: Colour
 
     def __call__(self, part: Part) -> Part:
-        for name in _present(part, self):
+        for name in present(part, self):
             images = part.planes(name)
             if self.transform.adds_colour and (images.facts["channels"] == 1).any():
                 copy = Rendering(Plan(part.sizes(name), partial(part.reject, name)))
@@ -180,32 +187,29 @@ class Scale:
     export: Export
 
     def __call__(self, part: Part) -> Part:
-        for name in _present(part, self):
+        for name in present(part, self):
             part.columns[name] = self.export.arrays(part.planes(name), part.keys)
         return part.accepted()
 
 
 @dataclass(frozen=True)
-class Call:
-    """A plain function, called on each sample with a generator that is that sample's own."""
+class PerSample:
+    """The user's own code, which takes each sample as a dict of numpy values."""
 
     channels: Mapping[str, int]
     followers: Mapping[str, Follower]
     number: int
-    function: Function
 
     def __call__(self, part: Part) -> Part:
         columns = {name: self._values(part, name) for name in part.columns}
         results: list[Mapping[str, Any]] = []
-        for i, key in enumerate(subkeys(part.keys, self.number).tolist()):
-            if i in part.rejected:
-                continue
-            sample = {name: values[i] for name, values in columns.items()}
-            try:
-                result = self.function(sample, np.random.Generator(np.random.PCG64(key)))
-            except Exception as error:
-                failure = TransformError(f"{self._name} raised {type(error).__name__}: {error}")
-                failure.__cause__ = error
+        keys = subkeys(part.keys, self.number).tolist()
+        good = [i for i in range(len(part)) if i not in part.rejected]
+        work = [({name: values[i] for name, values in columns.items()}, keys[i]) for i in good]
+        for i, result in zip(good, self._outcomes(part, work), strict=True):
+            if isinstance(result, Exception):
+                failure = TransformError(f"{self._name} raised {type(result).__name__}: {result}")
+                failure.__cause__ = result
                 part.reject(None, i, failure)
                 continue
             self._check(result, results[0] if results else result)
@@ -227,9 +231,15 @@ class Call:
             return self.followers[name].values(part)
         return Export(self.channels[name]).arrays(part.planes(name), part.keys)
 
+    def _outcomes(
+        self, part: Part, work: list[tuple[dict[str, Any], int]]
+    ) -> Iterable[Mapping[str, Any] | Exception]:
+        """For each sample and its key, the new sample or what was raised."""
+        raise NotImplementedError
+
     @property
     def _name(self) -> str:
-        return f"The function {getattr(self.function, '__name__', self.function)}"
+        raise NotImplementedError
 
     def _check(self, result: object, first: Mapping[str, Any]) -> None:
         if not isinstance(result, Mapping):
@@ -242,4 +252,24 @@ class Call:
             )
 
 
-Step: TypeAlias = Cut | Move | Recolour | Scale | Call
+@dataclass(frozen=True)
+class Call(PerSample):
+    """A plain function, called on each sample with a generator that is that sample's own."""
+
+    function: Function
+
+    def _outcomes(
+        self, part: Part, work: list[tuple[dict[str, Any], int]]
+    ) -> Iterable[Mapping[str, Any] | Exception]:
+        for sample, key in work:
+            try:
+                yield self.function(sample, np.random.Generator(np.random.PCG64(key)))
+            except Exception as error:
+                yield error
+
+    @property
+    def _name(self) -> str:
+        return f"The function {getattr(self.function, '__name__', self.function)}"
+
+
+Step: TypeAlias = Cut | Move | Recolour | Scale | PerSample

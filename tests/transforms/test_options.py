@@ -22,6 +22,7 @@ GOOD = {
     T.GaussianBlur: {"kernel_size": 3},
     T.RandomApply: {"transforms": [T.GaussianBlur(3)]},
     T.RandomChoice: {"transforms": [T.MixUp(), T.CutMix()]},
+    T.Torchvision: {"pipeline": np.asarray},
 }
 SIZES = [0, -1, 2.5, "32", None, True, (1, 2, 3), (), (32, 0), 10**6, (30000, 30000), b"a"]
 BAD = [
@@ -103,7 +104,7 @@ def test_an_interpolation_may_be_torchvision_s_or_pillow_s():
         assert T.Resize(8, Image.Resampling[name.upper()]) == T.Resize(8, name)
 
 
-@pytest.mark.parametrize("kind", [getattr(T, name) for name in T.__all__])
+@pytest.mark.parametrize("kind", [getattr(T, n) for n in T.__all__ if n != "Albumentations"])
 def test_a_transform_survives_pickling(kind):
     transform = kind(**GOOD.get(kind, {}), on="image")
     assert pickle.loads(pickle.dumps(transform)) == transform
