@@ -38,7 +38,9 @@ bench:
 	test -d $(PEERS) || benchmarks/install $(PEERS)
 	scripts/install-caffe
 	scripts/install-minio
-	for name in photos storing frameworks caffe; do $(PEERS)/bin/python benchmarks/$$name.py "$(PHOTOS)" || exit; done
+	for name in photos augment wrapped storing streaming frameworks caffe; do \
+		$(PEERS)/bin/python benchmarks/$$name.py "$(PHOTOS)" || exit; done
+	for name in versions search video checkpoints; do $(PEERS)/bin/python benchmarks/$$name.py || exit; done
 
 # mypy cannot follow the package-dir mapping, so it reads a tree of links.
 lint: install

@@ -90,6 +90,7 @@ def stored(location, kind, *values):
 class Watched(Source):
     """One cell, whose `data` a test may damage. `reads` has the size of each request."""
 
+    __module__ = "batchwell.tests"  # It stands for a store. A user's source is read whole.
     identity = "watched"
 
     def __init__(self, kind, value):

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-from batchwell.cli import options
 from batchwell.viewer.catalog import Catalog
 from batchwell.viewer.server import Viewer
 
@@ -35,7 +34,7 @@ def chromium():
 @contextmanager
 def served(path, rows=None, labels=None):
     """The address of a viewer of `path`, or of `rows` that were opened there."""
-    rows = options.source(str(path)) if rows is None else rows
+    rows = bw.source(str(path)) if rows is None else rows
     viewer = Viewer(Catalog.of(rows, str(path), labels), 0)
     thread = threading.Thread(target=viewer.run)
     thread.start()

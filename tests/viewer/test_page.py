@@ -14,7 +14,6 @@ from viewer.browsing import served
 from viewer.pets import MARKUP, pets
 
 import batchwell as bw
-from batchwell.cli import options
 
 expect.set_options(timeout=30_000)  # The first search compiles its kernels.
 
@@ -42,7 +41,7 @@ def downloaded(page):
     with page.expect_download() as download:
         page.get_by_role("link", name="Download selection").click()
     path = download.value.path()
-    return options.source(str(shutil.copy(path, path.with_name("selection.json"))))
+    return bw.source(str(shutil.copy(path, path.with_name("selection.json"))))
 
 
 def test_filter_open_find_similar_switch_version_and_download(page, url):
