@@ -51,12 +51,13 @@ def opener(path):
         import lance
 
         return partial(lance.dataset, path)
-    return lambda: (ds := bw.open(path), dict(ds.schema))[0]
+    return partial(bw.open, path)
 
 
-def opening(path):
+def opening(path, schema):
+    """Our schema has 1,000 class names, for which Lance has no place."""
     open_it = opener(path)
-    return lambda: open_it() is not None
+    return lambda: bool(dict(open_it().schema) if schema else open_it() is not None)
 
 
 def filtering(path, text, cold):
@@ -106,13 +107,8 @@ def label_edits(scratch):
     added = np.diff(sizes)
     print(f"One label among 1M adds {added[0]:,} bytes (under 16,000). Over 1,000 in a row:")
     print(f"  mean {added.mean():,.0f}, most {added.max():,}, {(added > 16e3).sum()} over 16,000")
-    race(
-        {
-            "label == 7, just opened, after them": partial(
-                filtering, scratch / "big.well", FILTERS[0], True
-            )
-        }
-    )
+    after = partial(filtering, scratch / "big.well", FILTERS[0])
+    race({"label == 7, just opened": partial(after, True), "the same, open": partial(after, False)})
 
 
 def commits(scratch):
@@ -149,8 +145,11 @@ def openings(scratch):
         for count in counts:
             paths[f"open {name}, {count:,} versions"] = path = scratch / f"{count}.{suffix}"
             append(path, columns(0, 1), count)
-    few, many, lance_few, _ = race({k: partial(opening, v) for k, v in paths.items()}).values()
+    contestants = {name: partial(opening, path, False) for name, path in paths.items()}
+    contestants["open batchwell, and read all its types"] = partial(opening, scratch / "10.well", 1)
+    few, many, lance_few, _, with_types = race(contestants).values()
     compare("10 versions / Lance's 10", few, lance_few, "1")
+    compare("the same, and all types / Lance's 10", with_types, lance_few, "1")
     compare("10,000 versions / Lance's 10", many, lance_few, "1")
     compare("10,000 versions / our 10", many, few, "flat")
 

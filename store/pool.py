@@ -11,6 +11,11 @@ from numpy.typing import DTypeLike, NDArray
 from batchwell.store.cells import Bytes
 
 
+def keep_freed_pages(size: int) -> None:
+    """Freeing one buffer of this size tells glibc to keep as much, and not fault it in again."""
+    np.empty(min(size, 16 << 20), np.uint8)
+
+
 class _Lease:
     """Every array, view or tensor of a buffer keeps its lease alive. The last one returns it."""
 

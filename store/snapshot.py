@@ -95,6 +95,13 @@ class Snapshot(Source):
             return self.schema[column].no_cells()
         return self._ask(column, ColumnReader.read, rows)
 
+    def scan(self, column: str, first: int, end: int) -> tuple[Cells, Flags | None] | None:
+        reader, to_cells, _ = self._opened(column)
+        shift, *others = to_cells.within(first, end).values[:2].tolist()
+        if others or shift == NOWHERE:
+            return None
+        return self._explaining(column, reader.scan, first + shift, end + shift)
+
     def map_cells(self, column: str, rows: Ints, convert: Convert[T]) -> list[T]:
         if self.row_bytes(column) <= KEPT_ROW_BYTES:  # They share blocks, or are in memory.
             return super().map_cells(column, rows, convert)

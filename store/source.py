@@ -66,6 +66,13 @@ class Source(ABC):
         cells: Cells = self.schema[column].encode_for_loading(self.read(column, rows))
         return cells
 
+    def scan(self, column: str, first: int, end: int) -> tuple[Cells, Flags | None] | None:
+        """A quicker way, if there is one, to the cells and nulls of rows from `first` up to `end`.
+
+        A null has a blank cell, and integers may have a narrower dtype.
+        """
+        return None
+
     def map_cells(self, column: str, rows: Ints, convert: Convert[T]) -> list[T]:
         """`convert(bytes, facts)` of each of `rows`, in a column of varying size."""
         cells = cast(Blobs, self.cells(column, rows))

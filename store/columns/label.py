@@ -45,12 +45,13 @@ class Label(ColumnType[Ints]):
             self.names, str | set | frozenset | Mapping
         )
         names = tuple(self.names) if ordered else ()
-        if not ordered or not all(isinstance(name, str) for name in names):
+        kinds = set(map(type, names))
+        if not ordered or not all(issubclass(kind, str) for kind in kinds):
             raise OptionError(f"Class names are a list of strings, not {self.names!r}.")
         if len(set(names)) < len(names):
             raise OptionError(f"The class name {Counter(names).most_common(1)[0][0]!r} repeats.")
         grow = not names if self.grow is None else bool(self.grow)
-        self._set(names=_Names(map(str, names)), grow=grow)
+        self._set(names=_Names(names if kinds == {str} else map(str, names)), grow=grow)
 
     @property
     def varies(self) -> bool:

@@ -29,12 +29,12 @@ def checksum(data: bytes | memoryview) -> int:
     return state.intdigest()
 
 
-def compress(data: bytes | memoryview) -> bytes:
-    """A zstandard frame where that saves an eighth, or else `data`. The size tells which."""
+def compress(data: bytes | memoryview, worth: float = 7 / 8) -> bytes:
+    """A zstandard frame if under `worth` times the size, or else `data`. The size tells which."""
     frame = _codecs.compressor.compress(data)
     # A copy either way, since blocks wait for their pack to fill: a frame keeps the allocation of
     # its worst case, and a view keeps its whole chunk.
-    return memoryview(frame if len(frame) * 8 < len(data) * 7 else data).tobytes()
+    return memoryview(frame if len(frame) < worth * len(data) else data).tobytes()
 
 
 def decompress(frame: bytes | memoryview) -> bytes:

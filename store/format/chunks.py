@@ -1,6 +1,7 @@
 """Chunks: consecutive cells of one column, as blocks followed by a table that describes them."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,10 @@ from batchwell.store.storage import Storage
 
 BLOCK_BYTES = 16 << 10
 CHUNK_CELLS = 1 << 16
+NUMBERS_WORTH = 1 / 2
+"""Single numbers are small anyway, and expanding them would be most of a filter's time."""
 BLOCK = np.dtype([("cells", "<u4"), ("stored_bytes", "<u4"), ("checksum", "<u8")])
+_NONE = np.empty(0, np.int64)
 
 
 class ChunkWriter:
@@ -71,10 +75,11 @@ class ChunkWriter:
             starts = np.arange(len(nulls) + 1) * (len(values) // len(nulls))
         blocks: list[Buffer] = []
         entries, at = [], 0
+        pack = partial(compress, worth=NUMBERS_WORTH) if bounds else compress
         while at < len(nulls):
             end = max(int(starts.searchsorted(starts[at] + BLOCK_BYTES, "right")) - 1, at + 1)
             block = values[starts[at] : starts[end]]
-            stored = compress(block) if column.compressible else block
+            stored = pack(block) if column.compressible else block
             blocks.append(stored)
             entries.append((end - at, len(stored), checksum(stored)))
             at = end
@@ -128,6 +133,8 @@ class Table(NamedTuple):
     sizes: Ints
     """Once expanded."""
     facts: Records | None
+    starts: Ints
+    """With facts, where each value starts among the expanded blocks, and where the last ends."""
     nulls: Flags
     """Empty if there are none."""
 
@@ -142,15 +149,14 @@ def read_table(storage: Storage, column: ColumnType[Any], chunk: Ref) -> Table:
     firsts, offsets = starts_of(blocks["cells"]), starts_of(blocks["stored_bytes"])
     offsets += chunk.span.offset - offsets[-1]
     facts = np.frombuffer(table[facts_at:nulls_at], record) if column.varies else None
-    size = chunk.cells * record.itemsize if facts is None else facts["size"].sum()
+    starts = _NONE if facts is None else starts_of(facts["size"])
+    size = chunk.cells * record.itemsize if facts is None else starts[-1]
     if (firsts[-1], size) != (chunk.cells, chunk.value_bytes) or offsets[0] < 0:
         raise _at_odds(storage, chunk)
-    if facts is None:
-        starts = firsts * stored_type(record, chunk.bounds).itemsize
-    else:
-        starts = starts_of(facts["size"])[firsts]
+    edges = firsts * stored_type(record, chunk.bounds).itemsize if facts is None else starts[firsts]
     nulls = np.unpackbits(np.frombuffer(table[nulls_at:], np.uint8), bitorder="little").view(bool)
-    return Table(blocks, firsts[:-1], offsets[:-1], np.diff(starts), facts, nulls[: chunk.cells])
+    sizes = edges[1:] - edges[:-1]
+    return Table(blocks, firsts[:-1], offsets[:-1], sizes, facts, starts, nulls[: chunk.cells])
 
 
 def _at_odds(storage: Storage, chunk: Ref) -> CorruptDataError:

@@ -84,9 +84,7 @@ class Locator:
 
     def locate_stretch(self, first: int, last: int) -> tuple[Ints, int, Records | None]:
         """The blocks of all cells from `first` to `last`, the first's start, and their facts."""
-        ends = np.array([first, last])
-        self._read_pages(_between(self._page_cell, ends))
-        self._read_tables(chunks := _between(self._chunk_cell, ends))
+        self._read_tables(chunks := self._chunks_between(ends := np.array([first, last])))
         located, refs = self.locate(ends), [self.chunks[chunk] for chunk in chunks.tolist()]
         blocks = spelt_out(self._chunk_block[chunks], np.array([ref.blocks for ref in refs]))
         before = located.blocks[0] - blocks[0]
@@ -98,11 +96,20 @@ class Locator:
             facts = facts[first - self._chunk_cell[chunks[0]] :][: last + 1 - first]
         return blocks[before : len(blocks) - after], int(located.starts[0]), facts
 
+    def chunks_of_stretch(self, first: int, last: int) -> tuple[list[Ref], int]:
+        """The chunks that hold those cells, and the first cell of the first."""
+        chunks = self._chunks_between(np.array([first, last])).tolist()
+        return [self.chunks[chunk] for chunk in chunks], int(self._chunk_cell[chunks[0]])
+
     def facts(self, cells: Ints) -> Records:
         return self._facts.take(self._slots(cells))
 
     def nulls(self, cells: Ints) -> Flags:
         return self._nulls[self._slots(cells)] if len(self._nulls) else np.zeros(len(cells), bool)
+
+    def _chunks_between(self, ends: Ints) -> Ints:
+        self._read_pages(_between(self._page_cell, ends))
+        return _between(self._chunk_cell, ends)
 
     def _slots(self, cells: Ints) -> Ints:
         if not self._page_known.all():
@@ -149,7 +156,7 @@ class Locator:
         ref, (block, slot) = self.chunks[chunk], self._filled
         blocks, slots = slice(block, block + ref.blocks), slice(slot, slot + ref.cells)
         if table.facts is not None:
-            starts = starts_of(table.facts["size"])[:-1]
+            starts = table.starts[:-1]
             self._facts[slots] = table.facts
             self._start_in_block[slots] = starts - starts[table.firsts].repeat(
                 table.blocks["cells"]

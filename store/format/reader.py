@@ -1,5 +1,6 @@
 """Reads cells of one stored column, by their numbers in its run."""
 
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -20,9 +21,10 @@ from batchwell.store.errors import CorruptDataError, StorageError
 from batchwell.store.format.blocks import expand
 from batchwell.store.format.chunks import stored_type
 from batchwell.store.format.locator import Locator, NameCells
-from batchwell.store.format.manifest import Run
+from batchwell.store.format.manifest import Ref, Run, totals
+from batchwell.store.format.scan import Scanned, scan
 from batchwell.store.native.scratch import aligned
-from batchwell.store.pool import BufferPool
+from batchwell.store.pool import BufferPool, keep_freed_pages
 from batchwell.store.source import ReadPart
 from batchwell.store.storage import Storage
 from batchwell.store.storage.base import Ranges
@@ -55,15 +57,13 @@ class ColumnReader:
         self.locator = Locator(storage, column, run, name)
         self._blocks_before_keeping = self._totals.blocks
         self._keep = keep
-        self._kept: Cells | None = None
+        self._kept: Scanned | None = None
 
     def read(self, cells: Ints) -> Cells:
         """Those cells, which must exist. Blobs may share memory, so do not change them."""
-        if self._keep and self._blocks_before_keeping < 0:
-            self._keep = False  # Other threads read on as before while this one loads.
-            self._load_all()
-        if self._kept is not None:
-            return self._kept.take(cells, axis=0)
+        if kept := self._all():
+            taken, dtype = kept.cells.take(cells, axis=0), self._column.record.base
+            return taken if isinstance(taken, Blobs) else taken.astype(dtype, copy=False)
         if len(cells) < MANY_CELLS:
             return self._read(cells)
         if (cells[1:] - cells[:-1] == 1).all():
@@ -72,13 +72,20 @@ class ColumnReader:
             return self._read(cells)
         return self._read_edited(cells)
 
+    def scan(self, first: int, end: int) -> Scanned | None:
+        """The cells from `first` up to `end`, not to be changed; or None if `read` is better."""
+        if kept := self._all():
+            return kept.between(first, end)
+        chunks, start = self.locator.chunks_of_stretch(first, end - 1)
+        if totals(chunks).cells > 2 * (end - first) or not (found := self._scan(chunks)):
+            return None
+        return found.between(first - start, end - start)
+
     def map(self, cells: Ints, convert: Convert[T]) -> list[T]:
         """Converts each cell as soon as it is read, while its bytes are in the CPU's cache."""
         blocks, starts, facts = self.locator.locate(cells)
         places, results = self.locator.places.take(blocks), []
-        # Freeing one buffer of this size tells glibc to keep as much. Otherwise it gives the
-        # results' pages back after every call, and faulting them in again triples the time.
-        allocate(min(places["size"].sum(), 16 << 20))
+        keep_freed_pages(places["size"].sum())  # Without it, this takes three times as long.
         located = zip(blocks, places.tolist(), starts.tolist(), cast(Records, facts), strict=True)
         for block, (chunk, offset, stored_bytes, size, checksum), start, cell in located:
             stored = self._storage.require(self._pack_of(chunk), offset, stored_bytes)
@@ -98,11 +105,20 @@ class ColumnReader:
 
         return read, facts
 
-    def _load_all(self) -> None:
-        try:
-            self._kept = self._read_stretch(0, self._totals.cells - 1)
-        except (CorruptDataError, StorageError):
-            self._kept = None  # Only a read of the damaged rows should fail.
+    def _all(self) -> Scanned | None:
+        if self._keep and self._blocks_before_keeping < 0:
+            self._keep = False  # Other threads read on as before while this one loads.
+            with suppress(CorruptDataError, StorageError):  # The read that follows will tell.
+                self._kept = self._scan(
+                    self.locator.chunks_of_stretch(0, self._totals.cells - 1)[0]
+                )
+        return self._kept
+
+    def _scan(self, chunks: list[Ref]) -> Scanned | None:
+        self._blocks_before_keeping -= totals(chunks).blocks
+        with suppress(CorruptDataError):  # Only a read of the damaged rows should fail.
+            return scan(self._storage, self._column, chunks)
+        return None
 
     def _read(self, cells: Ints) -> Cells:
         located = self.locator.locate(cells)

@@ -12,6 +12,8 @@ from batchwell.store.cells import Ints, starts_of
 
 END = 1 << 61
 """No id, row or cell reaches this."""
+_MANY = 4096
+"""From this many points that ascend, it is quicker to find the edges among them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,11 @@ class Steps(NDArrayOperatorsMixin):
     @classmethod
     def of_ranges(cls, firsts: Any, ends: Any, values: Any = True, other: int = False) -> "Steps":
         """`values` on ranges that ascend and do not overlap, and `other` elsewhere."""
+        if len(firsts) == 1 and firsts[0] < ends[0]:  # As in most roots, and much quicker.
+            three = np.array([other] * 3)
+            three[1:2] = values
+            if three[1] != other:
+                return cls(np.array([firsts[0], ends[0]], np.int64), three)
         edges = np.empty(2 * len(firsts), np.int64)
         edges[::2], edges[1::2] = firsts, ends
         spread = np.full(len(edges) + 1, other)
@@ -47,6 +54,9 @@ class Steps(NDArrayOperatorsMixin):
         return cls.of_ranges(unique, unique + 1, values, other)
 
     def at(self, points: Ints) -> NDArray[Any]:
+        if len(points) > _MANY + 4 * len(self.edges) and (points[1:] >= points[:-1]).all():
+            counts = np.diff(points.searchsorted(self.edges), prepend=0, append=len(points))
+            return self.values.repeat(counts)
         return self.values[self.edges.searchsorted(points, "right")]
 
     def moved(self, points: Ints) -> Ints:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from batchwell.store.cells import Ints
+from batchwell.store.pool import keep_freed_pages
 from batchwell.store.query.compiler import Filter, compile_filter
 from batchwell.store.query.functions import Predicate, accepted_rows
 from batchwell.store.query.logic import where
@@ -19,9 +20,10 @@ def matching_rows(source: Source, test: str | Filter | Predicate) -> Ints:
         return accepted_rows(source, test)
     if not isinstance(test, Filter):
         test = compile_filter(test, source.schema)
+    keep_freed_pages(STEP_BYTES)
     step = min(STEP_BYTES // (sum(map(source.row_bytes, test.cells)) + 1) + 1, STEP_ROWS)
     found = [np.empty(0, np.int64)]
-    for positions in candidates(source, test.condition, step):
-        # Indexing with the flags themselves is several times slower.
-        found.append(positions.take(where(test.condition, Rows(source, positions)).nonzero()[0]))
+    for chosen in candidates(source, test.condition, step):
+        rows = Rows(source, chosen)
+        found.append(rows.take(where(test.condition, rows).nonzero()[0]).positions)
     return np.concatenate(found)

@@ -180,5 +180,6 @@ def _compare_moments(test: numbers.Operator, unit_a: int, unit_b: int, a: Ints, 
     if unit_a == unit_b:
         return test(a, b)
     coarser = max(unit_a, unit_b)
-    (a, rest_a), (b, rest_b) = np.divmod(a, coarser // unit_a), np.divmod(b, coarser // unit_b)
+    a, rest_a = np.divmod(a, np.int64(coarser // unit_a))  # They may have come in a narrower dtype.
+    b, rest_b = np.divmod(b, np.int64(coarser // unit_b))
     return np.where(a == b, test(rest_a, rest_b), test(a, b))

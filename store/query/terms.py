@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,15 +98,22 @@ class Rows:
     """Some rows of a source. A column is read when a term first asks for it."""
 
     source: Source
-    positions: Ints
+    chosen: Ints | range
     _read: dict[tuple[str, bool], Computed] = field(default_factory=dict)
     _taken_from: tuple["Rows", Ints] | None = None
 
     def __len__(self) -> int:
-        return len(self.positions)
+        return len(self.chosen)
+
+    @cached_property
+    def positions(self) -> Ints:
+        chosen = self.chosen
+        return np.arange(chosen.start, chosen.stop) if isinstance(chosen, range) else chosen
 
     def take(self, which: Ints) -> "Rows":
-        return Rows(self.source, self.positions.take(which), {}, (self, which))
+        chosen = self.chosen
+        positions = which + chosen.start if isinstance(chosen, range) else chosen.take(which)
+        return Rows(self.source, positions, {}, (self, which))
 
     def ids(self) -> Computed:
         return Computed(self.source.ids(self.positions))
@@ -117,7 +124,8 @@ class Rows:
 
     def read(self, name: str, *, facts: bool = False) -> Computed:
         """A column's cells, or only their facts."""
-        if (found := self._recalled((name, facts))) is None:
+        found = self._recalled((name, facts)) or (None if facts else self._scanned(name))
+        if found is None:
             nulls = self.source.nulls(name, self.positions)
             present = self.positions if nulls is None else self.positions[~nulls]
             if len(present):
@@ -127,6 +135,15 @@ class Rows:
                 values = values.facts if facts and isinstance(values, Blobs) else values
             found = Computed(values, nulls)
         return self._read.setdefault((name, facts), found)
+
+    def _scanned(self, name: str) -> Computed | None:
+        rows = self.chosen
+        if not (isinstance(rows, range) and (found := self.source.scan(name, rows[0], rows.stop))):
+            return None
+        cells, nulls = found
+        if nulls is None or not nulls.any():
+            return Computed(cells)
+        return Computed(cells.take(np.flatnonzero(~nulls), axis=0), nulls)
 
     def _recalled(self, key: tuple[str, bool]) -> Computed | None:
         if key in self._read or self._taken_from is None:

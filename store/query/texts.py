@@ -13,6 +13,7 @@ from batchwell.store.columns import Text
 
 _SCANNED_BYTES = 256
 """Past this many bytes of buffer for each row, a call for each row is faster than one scan."""
+_SAMPLE = 64
 _HASH_BITS, _ODD = 18, np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -94,6 +95,12 @@ def _equals(texts: Blobs, wanted: bytes) -> Flags:
 
 
 def _holding(data: Bytes, places: Ints, wanted: bytes, has_room: Flags) -> Flags:
+    if wanted and np.count_nonzero(has_room) > _SAMPLE + len(places) // 8:
+        # One byte of each is an eighth of the work of a word, so the most telling one goes first.
+        start = np.frombuffer(wanted[:_SAMPLE], np.uint8)
+        sample = places[:: len(places) // _SAMPLE, None] + np.arange(len(start))
+        at = (data.take(sample, mode="clip") == start).sum(0).argmin()
+        has_room = has_room & (data[at:].take(places, mode="clip") == start[at])
     rows, found = np.flatnonzero(has_room), np.zeros(len(places), bool)
     found[rows[_matching(data, places[rows], wanted)]] = True
     return found

@@ -24,7 +24,7 @@ class _Stretches(NamedTuple):
 _ALL = _Stretches(np.zeros(1, np.int64), np.ones(1, bool))
 
 
-def candidates(source: Source, condition: Condition, step: int) -> Iterator[Ints]:
+def candidates(source: Source, condition: Condition, step: int) -> Iterator[Ints | range]:
     """The rows that must be read to judge `condition`, in order, `step` of them at a time."""
     if not len(source):
         return
@@ -36,13 +36,17 @@ def candidates(source: Source, condition: Condition, step: int) -> Iterator[Ints
         stop = min(at + step, before[-1])
         runs = range(before.searchsorted(at, "right") - 1, before.searchsorted(stop))
         pieces = [
-            np.arange(
+            range(
                 firsts[run] + max(at - before[run], 0),
                 min(firsts[run] + stop - before[run], ends[run]),
             )
             for run in runs
         ]
-        yield np.concatenate(pieces) if pieces[1:] else pieces[0]
+        yield (
+            np.concatenate([np.arange(p.start, p.stop) for p in pieces])
+            if pieces[1:]
+            else pieces[0]
+        )
 
 
 def _zones(source: Source, name: str) -> Zones | None:

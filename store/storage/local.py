@@ -4,7 +4,7 @@ import os
 import secrets
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -74,6 +74,17 @@ class LocalStorage(Storage):
         return True
 
     def write_hint(self, name: str, data: bytes) -> None:
+        # A new file would be a quarter of a small commit's time. A torn hint counts as a lost one.
+        with suppress(OSError):
+            file = os.open(f"{self.location}/{name}", os.O_WRONLY | os.O_NOFOLLOW)
+            try:
+                status = os.fstat(file)
+                # A second link is a copy of the dataset, whose hint must stay its own.
+                if (status.st_nlink, status.st_size) == (1, len(data)):
+                    os.write(file, data)
+                    return
+            finally:
+                os.close(file)
         with self._staged(name, [data], durable=False) as (staged, path):
             staged.replace(path)
 

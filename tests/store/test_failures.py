@@ -1,5 +1,8 @@
 """Failing storage and damaged bytes never give half a version, or wrong data."""
 
+import os
+import shutil
+
 import pytest
 
 import batchwell as bw
@@ -91,3 +94,12 @@ def test_no_stored_name_reaches_outside_the_dataset(spy):
     with pytest.raises(bw.CorruptDataError, match="no pack"):
         packs.Span("data/../../secret", 0, 1, 1, 0).read(spy)
     assert spy.calls == []
+
+
+def test_a_commit_leaves_a_copy_of_hard_links_as_it_was(tmp_path):
+    ds = bw.create(tmp_path / "ds", {"n": bw.Array("int64")})
+    for n in range(3):
+        shutil.copytree(tmp_path / "ds", tmp_path / f"copy-{n}", copy_function=os.link)
+        with ds.write() as w:
+            w.append({"n": n})
+    assert [len(bw.open(tmp_path / f"copy-{n}")) for n in range(3)] == [0, 1, 2]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
+import batchwell as bw
 from batchwell.viewer.catalog import Catalog
 from batchwell.viewer.server import Viewer
 

@@ -1,0 +1,87 @@
+"""Reads whole chunks, for a pass over a column. It needs none of a `Locator`'s bookkeeping."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchwell.store.cells import Blobs, Bytes, Cells, Flags, allocate, starts_of
+from batchwell.store.columns.base import ColumnType
+from batchwell.store.format.blocks import expand
+from batchwell.store.format.chunks import Table, read_table, stored_type
+from batchwell.store.format.locator import REMOTE_READS
+from batchwell.store.format.manifest import Ref, totals
+from batchwell.store.format.packs import damaged
+from batchwell.store.storage import Storage
+from batchwell.store.storage.runtime import run_each
+
+
+class Scanned(NamedTuple):
+    """Consecutive cells, with a blank for each null. Integers may have a narrower dtype."""
+
+    cells: Cells
+    nulls: Flags | None
+
+    def between(self, first: int, end: int) -> "Scanned":
+        cells, part = self.cells, slice(first, end)
+        if isinstance(cells, Blobs):
+            cells = Blobs(cells.data, cells.starts[part], cells.facts[part])
+        else:
+            cells = cells[part]
+        return Scanned(cells, None if self.nulls is None else self.nulls[part])
+
+
+def scan(storage: Storage, column: ColumnType[Any], chunks: Sequence[Ref]) -> Scanned:
+    """All the cells of `chunks`, checked."""
+    total, record = totals(chunks), column.record
+    firsts, offsets = (
+        starts_of(np.array(n)).tolist() for n in zip(*map(_size, chunks), strict=True)
+    )
+    records = np.empty(total.cells, record if column.varies else _holding(record, chunks))
+    starts = np.empty(total.cells * column.varies, np.int64)
+    data = allocate(total.value_bytes * column.varies)
+    nulls = np.zeros(total.cells, bool) if total.nulls else None
+
+    def read(number: int) -> None:
+        chunk, part = chunks[number], slice(*firsts[number : number + 2])
+        table = read_table(storage, column, chunk)
+        if nulls is not None and chunk.nulls:
+            nulls[part] = table.nulls
+        if table.facts is not None:
+            records[part] = table.facts
+            np.add(table.starts[:-1], offsets[number], starts[part])
+            _read_values(storage, chunk, table, data[offsets[number] :])
+        elif chunk.bounds and (narrow := stored_type(record, chunk.bounds)) != record:
+            stored = records[part] if narrow == records.dtype else np.empty(chunk.cells, narrow)
+            _read_values(storage, chunk, table, stored.view(np.uint8))
+            np.add(stored, records.dtype.type(chunk.bounds[0]), records[part])
+        else:
+            _read_values(storage, chunk, table, records[part].reshape(-1).view(np.uint8))
+
+    run_each(read, range(len(chunks)), REMOTE_READS if storage.is_remote else 1)
+    return Scanned(Blobs(data, starts, records) if column.varies else records, nulls)
+
+
+def _size(chunk: Ref) -> tuple[int, int]:
+    return chunk.cells, chunk.value_bytes
+
+
+def _holding(record: np.dtype[Any], chunks: Sequence[Ref]) -> np.dtype[Any]:
+    """The least unsigned type that holds all their integers, if it is less than `record`."""
+    bounds = [chunk.bounds for chunk in chunks if chunk.bounds and chunk.bounds[0] >= 0]
+    if len(bounds) < len(chunks):
+        return record
+    return stored_type(record, (0, max(high for _, high in bounds)))
+
+
+def _read_values(storage: Storage, chunk: Ref, table: Table, out: Bytes) -> None:
+    pack, first = chunk.span.pack, int(table.offsets[0])
+    stored = memoryview(storage.require(pack, first, chunk.span.offset - first))
+    into, at, to = out.data, 0, 0
+    for (_, length, checksum), size in zip(
+        table.blocks.tolist(), table.sizes.tolist(), strict=True
+    ):
+        if (block := expand(stored[at : at + length], checksum, size)) is None:
+            raise damaged(storage, pack, first + at)
+        into[to : to + size] = block
+        at, to = at + length, to + size
