@@ -72,6 +72,8 @@ def webdataset(shards, workers):
 def litdata(workers):
     import litdata as ld
 
+    ld.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # It has no such option.
+
     class Photos(ld.StreamingDataset):
         def __getitem__(self, index):
             return augmented(*super().__getitem__(index))
