@@ -3,12 +3,16 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchwell.store.cells import Bytes
+
+destination = ContextVar[Callable[[int], Bytes | None] | None]("destination", default=None)
+"""Gives memory for stored files, where the caller would otherwise copy them once they are read."""
 
 
 def keep_freed_pages(size: int) -> None:

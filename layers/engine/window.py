@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import cast
 
 import numpy as np
 
-from batchwell.store.cells import SLACK, Blobs, Cells, Flags, Ints
+from batchwell.store.cells import SLACK, Blobs, Bytes, Cells, Flags, Ints
 from batchwell.store.errors import Error
-from batchwell.store.pool import BufferPool
+from batchwell.store.pool import BufferPool, destination
 from batchwell.store.source import Source
 from batchwell.store.storage.runtime import in_background, run_each
 
@@ -95,7 +97,7 @@ class Window:
                     break
                 nulls = self._source.nulls(name, self._rows[slots])
                 if len(some := slots if nulls is None else slots[~nulls]):
-                    column.put(some, self._source.cells(name, self._rows[some]))
+                    column.fill(some, partial(self._source.cells, name, self._rows[some]))
         self._arrived[number].set()
 
 
@@ -105,6 +107,7 @@ class _Column:
     def __init__(self, source: Source, name: str, rows: int, pool: BufferPool) -> None:
         record, self.held = source.schema[name].record, np.zeros(rows, bool)
         self._used, self._lock = 0, threading.Lock()
+        self._holds_files = source.schema[name].varies and not source.schema[name].compressible
         self.cells: Cells
         if source.schema[name].varies:
             # Rows may be larger than their average. What is not used takes no memory.
@@ -115,16 +118,27 @@ class _Column:
         else:
             self.cells = pool.take(name, (rows, *record.shape), record.base)
 
-    def put(self, slots: Ints, cells: Cells) -> None:
+    def fill(self, slots: Ints, read: Callable[[], Cells]) -> None:
+        token = destination.set(self._room if self._holds_files else None)
+        try:
+            cells = read()
+        finally:
+            destination.reset(token)
         if isinstance(self.cells, Blobs) and isinstance(cells, Blobs):
-            starts, sizes = cells.starts, cells.facts["size"]
-            first, end = starts.min(), (starts + sizes).max()
-            with self._lock:
-                at, self._used = self._used, self._used + end - first
-            if at + end - first + SLACK > len(self.cells.data):
-                return
-            self.cells.data[at : at + end - first] = cells.data[first:end]
-            self.cells.starts[slots], self.cells.facts[slots] = starts + (at - first), cells.facts
+            if not np.may_share_memory(cells.data, self.cells.data):
+                first, end = cells.starts.min(), (cells.starts + cells.facts["size"]).max()
+                if (room := self._room(end - first)) is None:
+                    return
+                room[: end - first] = cells.data[first:end]
+                cells = Blobs(room, cells.starts - first, cells.facts)
+            at = cells.data.ctypes.data - self.cells.data.ctypes.data
+            self.cells.starts[slots], self.cells.facts[slots] = cells.starts + at, cells.facts
         else:
             self.cells[slots] = cells  # type: ignore[index]
         self.held[slots] = True
+
+    def _room(self, size: int) -> Bytes | None:
+        with self._lock:
+            at, self._used = self._used, self._used + size
+        room = cast(Blobs, self.cells).data[at : at + size + SLACK]
+        return room if len(room) == size + SLACK else None

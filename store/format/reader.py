@@ -24,7 +24,7 @@ from batchwell.store.format.locator import Locator, NameCells
 from batchwell.store.format.manifest import Ref, Run, totals
 from batchwell.store.format.scan import Scanned, scan
 from batchwell.store.native.scratch import aligned
-from batchwell.store.pool import BufferPool, keep_freed_pages
+from batchwell.store.pool import BufferPool, destination, keep_freed_pages
 from batchwell.store.source import ReadPart
 from batchwell.store.storage import Storage
 from batchwell.store.storage.base import Ranges
@@ -40,6 +40,8 @@ _pool = BufferPool(usable_cores(), aligned)
 
 def _read_buffer(size: int) -> Bytes:
     """malloc would often map these afresh, and always once TensorFlow has changed its settings."""
+    if (offer := destination.get()) and (buffer := offer(size)) is not None:
+        return buffer
     if size not in POOLED_BYTES:
         return allocate(size)
     # Every buffer has the largest size, and takes memory only as far as it has been used.
