@@ -1,67 +1,93 @@
-"""Keeps compiled kernels on disk, and knows when one is stale.
+"""Keeps compiled kernels on disk.
 
-numba checks only the file that defines a kernel. But the functions and constants that it imports
-are compiled into it, so their files have to count as well.
+numba's own cache reads only a folder that it can write to. It also keeps an index beside its
+files, so ranks that compile at once, or a full disk, can leave a name on the wrong code. Here a
+kernel is one file, which is used only if it matches its checksum.
 """
 
 import hashlib
-import re
+import os
+import pickle
+import secrets
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba.core import config
-from numba.core.caching import FunctionCache
+import numba
+from numba.core import config, serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
 
-_IMPORT = re.compile(r"^from (batchwell[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+from batchwell.store.native.stamp import source_stamp
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-class KernelCache(FunctionCache):  # type: ignore[misc]
-    """Lies in `NUMBA_CACHE_DIR`, or else beside the source, or else in the user's cache folder."""
+class KernelCache(NullCache):  # type: ignore[misc]
+    """Reads from any of its folders, and writes to the first that it can. It never fails."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file._source_stamp = _stamp(function.__module__)
+        self._name = f"{function.__module__}.{function.__qualname__}"
+        self._home = Path(function.__code__.co_filename).parent
+        self._closure = function.__closure__ or ()
+        # Now, since an upgrade may replace the source before the kernel is first called.
+        self._stamp = source_stamp(function.__module__)
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):  # A full disk costs the next process time, and this one nothing.
-            super().save_overload(signature, compiled)
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return super()._index_key(signature, codegen), bool(config.BOUNDSCHECK)
-
-
-@cache
-def _stamp(module: str) -> bytes:
-    """A digest of a module's source, and of all of batchwell that it reaches by top imports."""
-    digests, pending = {}, [module]
-    while pending:
-        if (name := pending.pop()) not in digests:
-            digests[name], imports = _read(name)
-            pending += imports
-    return hashlib.sha256(b"".join(sorted(digests.values()))).digest()
-
-
-@cache
-def _read(module: str) -> tuple[bytes, list[str]]:
-    """The digest of one module's source, and the modules that it imports."""
-    source = Path(str(_file(module))).read_text("utf-8")
-    names = []
-    for home, members in _IMPORT.findall(source):
-        names += [home, *(f"{home}.{member}" for member in re.findall(r"\w+", members))]
-    return hashlib.sha256(source.encode()).digest(), [name for name in names if _file(name)]
-
-
-def _file(module: str) -> Path | None:
-    """Its source, if it is a module. In a cycle of imports, it may not be loaded yet."""
-    if module in sys.modules:
-        return Path(str(sys.modules[module].__file__))
-    parent, _, name = module.rpartition(".")
-    package = _file(parent) if parent else None
-    if package is None or package.name != "__init__.py":
+    def load_overload(self, arguments: Any, context: Any) -> Any:
+        name = self._file_name(arguments, context.codegen())
+        for folder in _folders(self._home):
+            try:
+                data = (folder / name).read_bytes()
+            except OSError:
+                continue
+            checksum, code = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+            if checksum == self._checksum(name, code):
+                context.refresh()
+                return CompileResult._rebuild(context, *pickle.loads(code))
         return None
-    places = package.with_name(f"{name}.py"), package.parent / name / "__init__.py"
-    return next((place for place in places if place.is_file()), None)
+
+    def save_overload(self, arguments: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:  # It holds addresses of this process.
+            return
+        name = self._file_name(arguments, compiled.codegen)
+        code = serialize.dumps(compiled._reduce())
+        for folder in _folders(self._home):
+            with suppress(OSError):
+                _replace(folder / name, self._checksum(name, code) + code)
+                break
+
+    def _file_name(self, arguments: Any, codegen: Any) -> str:
+        """The source has no part in it, so a stale file is overwritten and none pile up."""
+        setting = sys.implementation.cache_tag, sys.abiflags, codegen.magic_tuple()
+        closure = [serialize.dumps(cell.cell_contents) for cell in self._closure]
+        key = f"{[*map(str, arguments)]} {closure} {setting} {bool(config.BOUNDSCHECK)}"
+        return f"{self._name}.{_short_digest(key)}.kernel"
+
+    def _checksum(self, name: str, code: bytes) -> bytes:
+        return hashlib.sha256(f"{name} {numba.__version__}".encode() + self._stamp + code).digest()
+
+
+def _folders(home: Path) -> list[Path]:
+    """Where the kernels of the source files in `home` may lie."""
+    own = _short_digest(str(home))  # Other installs share the first and the last.
+    chosen = [Path(config.CACHE_DIR, "batchwell", own)] if config.CACHE_DIR else []
+    # Path.expanduser raises for a user without a home, such as a container's.
+    user = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    users = [user / "batchwell" / "kernels" / own] if user.is_absolute() else []
+    return [*chosen, home / "__pycache__", *users]
+
+
+def _short_digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staged = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        staged.write_bytes(data)
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)

@@ -5,7 +5,6 @@ threads contend, and it halves the time to compile.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from numba import types
@@ -40,8 +39,7 @@ def routine(function: F) -> F:
 
 def _outer(function: F, **options: bool) -> F:
     compiled = _Dispatcher(function, targetoptions=_OPTIONS | options)
-    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
-        compiled._cache = KernelCache(function)
+    compiled._cache = KernelCache(function)
     return cast(F, compiled)
 
 

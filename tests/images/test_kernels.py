@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
+from release.modes import OBEYING_MODES, read_only
 
 KERNEL = """
 from batchwell.store.native.jit import quick
 from batchwell_probe.middle import step
 
 @quick
-def answer():
-    return step()
+def answer(times):
+    return step() * times
 """
 MIDDLE = """
 from batchwell.store.native.jit import helper
@@ -24,11 +25,15 @@ from batchwell_probe import constants
 def step():
     return constants.VALUE
 """
-CALL = "from batchwell_probe.kernel import answer; print(answer(), len(answer.stats.cache_hits))"
+CALL = """
+import json, sys
+from batchwell_probe.kernel import answer
+print(answer(json.loads(sys.argv[1])), "read" if answer.stats.cache_hits else "compiled")
+"""
 
 
 def python(*arguments, cwd, **environment):
-    command = [sys.executable, *arguments]
+    command = [*OBEYING_MODES, sys.executable, *arguments]
     done = subprocess.run(
         command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True
     )
@@ -57,18 +62,50 @@ def probe(tmp_path):
     return package
 
 
-def test_a_kernel_is_compiled_anew_when_what_it_imports_changes(probe):
-    def answer_and_cache_hits():
-        return python("-B", "-c", CALL, cwd=probe.parent, NUMBA_CACHE_DIR=str(probe / "cache"))
+@pytest.fixture
+def call(probe, tmp_path):
+    """Calls the kernel in a new process, whose home is `tmp_path`."""
 
-    assert answer_and_cache_hits() == "1 0"
-    assert answer_and_cache_hits() == "1 1"
+    def call(times=1, **environment):
+        usual = {"HOME": str(tmp_path), "XDG_CACHE_HOME": "", "NUMBA_CACHE_DIR": ""}
+        return python("-B", "-c", CALL, str(times), cwd=tmp_path, **usual | environment)
+
+    return call
+
+
+def test_a_kernel_is_compiled_anew_when_what_it_imports_changes(probe, call):
+    assert [call(), call()] == ["1 compiled", "1 read"]
     (probe / "constants.py").write_text("VALUE = 2")
-    assert answer_and_cache_hits() == "2 0"
+    assert call() == "2 compiled"
+    assert len(list(probe.rglob("*.kernel"))) == 1
 
 
-def test_kernels_run_where_no_cache_can_be_written(probe):
-    blocked = probe / "__pycache__"
-    blocked.touch()  # A file in a folder's place stops even the superuser.
-    folders = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(blocked))
-    assert python("-c", CALL, cwd=probe.parent, **folders) == "1 0"
+def test_a_damaged_or_misplaced_kernel_is_not_run(probe, call):
+    assert [call(3), call(0.5)] == ["3 compiled", "0.5 compiled"]
+    one, other = probe.rglob("*.kernel")
+    code = one.read_bytes()
+    one.write_bytes(code[: len(code) // 2])
+    other.write_bytes(code)
+    assert [call(3), call(0.5)] == ["3 compiled", "0.5 compiled"]
+
+
+def test_a_read_only_install_gives_its_kernels_and_keeps_new_ones_at_home(probe, call, tmp_path):
+    assert call(3) == "3 compiled"
+    with read_only(probe):
+        assert call(0.5) == "0.5 compiled"
+    assert len(list(tmp_path.glob(".cache/batchwell/kernels/*/*.kernel"))) == 1
+    with read_only(tmp_path):
+        assert [call(3), call(0.5)] == ["3 read", "0.5 read"]
+
+
+def test_kernels_go_to_a_chosen_folder(call, tmp_path):
+    volume = tmp_path / "volume"
+    assert [call(NUMBA_CACHE_DIR=str(volume)) for _ in range(2)] == ["1 compiled", "1 read"]
+    [kernel] = tmp_path.rglob("*.kernel")
+    assert volume in kernel.parents
+
+
+def test_kernels_run_where_no_cache_can_be_written(call, tmp_path):
+    with read_only(tmp_path):
+        assert call(NUMBA_CACHE_DIR=str(tmp_path)) == "1 compiled"
+    assert not list(tmp_path.rglob("*.kernel"))
