@@ -11,8 +11,11 @@ _NUMERAL = re.compile(rf"[+-]?[.,]?[0-9][0-9.,]*({_EXPONENT})?")
 
 
 def class_name(text: str) -> str:
-    """One name, whether its accents are composed or, as macOS writes them, apart."""
-    return unicodedata.normalize("NFC", text)
+    """One name, whether its accents are composed or, as macOS writes them, apart.
+
+    The first name of a file still has its byte-order mark, if a shell or `open` read the file.
+    """
+    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
 
 
 def likeness(name: str) -> str:

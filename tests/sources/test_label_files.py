@@ -200,3 +200,10 @@ def test_a_list_read_alone_keeps_its_order_and_repeats(tmp_path):
     view = bw.View(read_list(tmp_path / "list", tmp_path).source())
     assert facts(view) == {"path": ["z.jpg", "a.jpg", "z.jpg"], "label": [1, 0, 2]}
     assert view["image"].raw(2) == (tmp_path / "z.jpg").read_bytes()
+
+
+@pytest.mark.parametrize("labels", [("1", "0"), ("dog", "cat")])
+def test_classes_read_from_a_file_lose_its_byte_order_mark(read, labels):
+    names = "cat\r\ndog\r\n".encode("utf-8-sig").decode().splitlines()
+    found = read("b/my é.jpg,{}\na.jpg,{}\n".format(*labels), classes=names)
+    assert (found["classes"], found["label"]) == (["cat", "dog"], [1, 0])
