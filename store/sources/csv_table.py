@@ -1,6 +1,5 @@
 """A CSV or TSV file as a table. All of a column is read before its type is chosen."""
 
-import codecs
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,7 +24,7 @@ from batchwell.store.sources.csv_rows import (
     rows_in,
 )
 from batchwell.store.sources.frames import Held, objects
-from batchwell.store.sources.label_file import bad_line
+from batchwell.store.sources.label_file import bad_line, not_utf_8
 from batchwell.store.sources.spelling import integer, is_numeral
 from batchwell.store.tables.cell_text import (
     MISSING,
@@ -79,19 +78,16 @@ def _place(file: Path, lines: Sequence[int], row: int) -> str:
 
 
 def _lines(file: Path) -> list[str]:
-    advice = f'{file} is neither UTF-8 nor UTF-16 text. Save it as UTF-8 (in Excel, "CSV UTF-8").'
+    """Unlike a label file's, these keep their own ends, which a quoted value may hold."""
     try:
-        with file.open("rb") as data:
-            wide = data.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        encoding = "utf-16" if wide else "utf-8-sig"
-        with file.open(encoding=encoding, errors="surrogatepass", newline="") as text:
+        with file.open(encoding="utf-8-sig", errors="surrogatepass", newline="") as text:
             lines = text.readlines()
     except OSError as error:
         raise DataError(f"{file} cannot be read: {error.strerror}.") from error
     except UnicodeError as error:
-        raise DataError(advice) from error
+        raise not_utf_8(file) from error
     if lines and "\0" in lines[0]:
-        raise DataError(advice)
+        raise not_utf_8(file)
     return lines
 
 

@@ -27,13 +27,13 @@ def read_lines(file: Path) -> list[str]:
     except OSError as error:
         raise DataError(f"The label file {file} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:
-        raise _not_utf_8(file) from error
+        raise not_utf_8(file) from error
     if any("\0" in line for line in lines):
-        raise _not_utf_8(file)
+        raise not_utf_8(file)
     return lines
 
 
-def _not_utf_8(file: Path) -> DataError:
+def not_utf_8(file: Path) -> DataError:
     return DataError(f'{file} is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").')
 
 

@@ -23,7 +23,6 @@ def read(tmp_path, text, **options):
     [
         CLEAN.rstrip(),
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\n\n,,\n"),
@@ -96,7 +95,9 @@ def test_schema_gives_a_column_its_type(tmp_path):
         ("a,b\n1,2\n300,4\n", r"Column 'a', row 1 \(line 3 of .*\): 300 does not fit"),
         ("a,a\n1,2\n", "Two columns are headed 'a'"),
         ("1,0.5\n2,0.7\n", "line 1: 0.5 is no heading"),
-        ("a,é\n".encode("cp1252"), "neither UTF-8 nor UTF-16"),
+        ("a,é\n".encode("cp1252"), "not UTF-8"),
+        ("a,b\n".encode("utf-16"), "not UTF-8"),
+        ("a,b\n".encode("utf-16-le"), "not UTF-8"),
         ("\n", "is empty"),
     ],
 )
