@@ -14,10 +14,10 @@ from batchwell.store.cells import Ints, starts_of
 from batchwell.store.columns import Image, Schema
 from batchwell.store.selection import Selection
 from batchwell.store.snapshot import Snapshot
-from batchwell.store.source import Source
+from batchwell.store.source import Source, naming_the_row
 from batchwell.store.tables.arrow import schema_of, to_batch
 from batchwell.store.tables.arrow_types import pa
-from batchwell.store.tables.steps import naming_the_row, steps
+from batchwell.store.tables.steps import steps
 
 DECODED_GROWTH = 10
 """About how many times its file's size a photograph takes as pixels."""

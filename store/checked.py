@@ -13,8 +13,7 @@ from batchwell.store.columns import check_schema
 from batchwell.store.columns.base import Values, as_numpy, is_array, wrong_kind
 from batchwell.store.errors import DataError, Error, OptionError, StorageError
 from batchwell.store.nulls import without_nulls
-from batchwell.store.source import Source
-from batchwell.store.tables.steps import naming_the_row
+from batchwell.store.source import Source, naming_the_row
 
 
 def checked(source: Source) -> Source:

@@ -16,6 +16,7 @@ from batchwell.store.column import Column
 from batchwell.store.columns import Image, Label, Mask
 from batchwell.store.columns.base import FileType
 from batchwell.store.errors import CorruptDataError, DataError, Error, OptionError
+from batchwell.store.indexing import runs
 from batchwell.store.media.readers import AudioReader, VideoReader
 from batchwell.store.progress import progress_bar
 from batchwell.store.query import STEP_BYTES, STEP_ROWS, matching_rows
@@ -106,7 +107,6 @@ def _scan(
     """Reads a column on all cores. Gives its faults, and a hash a row, empty where it has none."""
     hashes = np.zeros(len(source) if hashed else 0, "S16")
     size = min(source.schema[name].rows_per_step, STEP_BYTES // (source.row_bytes(name) + 1) + 1)
-    starts = range(0, len(source), size)
 
     def faults_among(rows: Ints) -> list[Unreadable]:
         try:
@@ -119,13 +119,11 @@ def _scan(
         return [fault for half in np.array_split(rows, 2) for fault in faults_among(half)]
 
     faults = []
-    steps = map_in_order(
-        faults_among, (np.arange(at, min(at + size, len(source))) for at in starts)
-    )
+    steps = map_in_order(faults_among, runs(len(source), size))
     with closing(steps), progress_bar(f"Checking {name}", len(source), progress) as advance:
-        for at, found in zip(starts, steps, strict=True):
+        for rows, found in zip(runs(len(source), size), steps, strict=True):
             faults += found
-            advance(min(size, len(source) - at))
+            advance(len(rows))
     return faults, hashes
 
 
@@ -166,8 +164,8 @@ def _same(hashes: NDArray[Any]) -> list[Ints]:
     order = hashes.argsort(kind="stable")
     ordered = hashes[order]
     repeats = (ordered[1:] == ordered[:-1]) & (ordered[1:] != b"")
-    runs = np.flatnonzero(np.diff(repeats, prepend=False, append=False)).reshape(-1, 2)
-    return sorted((order[first : last + 1] for first, last in runs), key=lambda rows: rows[0])
+    ends = np.flatnonzero(np.diff(repeats, prepend=False, append=False)).reshape(-1, 2)
+    return sorted((order[first : last + 1] for first, last in ends), key=lambda rows: rows[0])
 
 
 def _readable(length: int, unreadable: list[Unreadable], columns: set[str]) -> Ints:

@@ -14,7 +14,7 @@ from batchwell.store.columns.media import MediaType
 from batchwell.store.errors import DataError, OptionError, RowError
 from batchwell.store.indexing import Many, rows_of
 from batchwell.store.nulls import around_nulls, each_of, first_of
-from batchwell.store.source import Source
+from batchwell.store.source import Source, naming_the_row
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -56,7 +56,12 @@ class Column:
                 f"Column {self._name!r} has nulls, which a plain array cannot hold. Filter them "
                 "out, or read it with [:] as a masked array."
             )
-        return np.asarray(values, dtype)
+        try:
+            return np.asarray(values, dtype)
+        except ValueError as error:
+            raise DataError(
+                f"Column {self._name!r} does not fit one array, so read it with [:]. {error}"
+            ) from None
 
     def __repr__(self) -> str:
         return f"<Column {self._name!r}: {len(self)} rows, {self._type or 'ids'}>"
@@ -73,14 +78,11 @@ class Column:
             return [kind.reader.at(self._source, self._name, row) for row in rows.tolist()]
         if not len(rows):
             return [] if kind.varies else kind.decode(np.empty(0, kind.record))
-        cells = self._source.cells(self._name, rows)
-        try:
-            return kind.decode(cells)
-        except DataError as error:  # A source that is read in place has not been checked.
-            if len(rows) == 1:
-                place = f"Column {self._name!r}, {self._source.describe(int(rows[0]))}"
-                raise error.within(place) from error.__cause__
-        return [self._decoded(rows[at : at + 1])[0] for at in range(len(rows))]
+
+        def read(rows: Ints) -> Values:
+            return kind.decode(self._source.cells(self._name, rows))
+
+        return naming_the_row(self._source, self._name, read, rows)
 
     def raw(self, key: int | Many) -> Any:
         """A row's file, byte for byte as it came; or a list of them, for many rows."""

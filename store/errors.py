@@ -85,7 +85,8 @@ class MissingExtraError(Error, ImportError):
 
 def suggest(name: object, known: Iterable[str]) -> str:
     """The sentence that follows "there is no `name`": the nearest known name, or a few of them."""
-    names = list(known)
+    if not (names := list(known)):
+        return "It has none."
     if close := difflib.get_close_matches(str(name), names, n=1):
         return f"Did you mean {close[0]!r}?"
     more = f" and {len(names) - 10} more" if len(names) > 10 else ""
@@ -95,7 +96,8 @@ def suggest(name: object, known: Iterable[str]) -> str:
 def whole(option: str, value: object, low: int = 1, high: int = 2**63 - 1) -> int:
     """`value` as an int, if it is a whole number from `low` to `high`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        limits = f"of at least {low}" if high >= 2**63 - 1 else f"from {low} to {high}"
+        is_open = high >= 2**63 - 1 and not (isinstance(value, Integral) and int(value) > high)
+        limits = f"of at least {low}" if is_open else f"from {low} to {high}"
         raise OptionError(f"{option} must be a whole number {limits}, not {value!r}.")
     return int(value)
 

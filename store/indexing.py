@@ -1,7 +1,7 @@
-"""What may stand between square brackets."""
+"""Choosing rows: by what may stand between square brackets, or all of them in runs."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -18,6 +18,7 @@ def rows_of(key: object, length: int) -> tuple[Ints, bool]:
     """The positions that an index stands for, and whether it names a single row."""
     if isinstance(key, tuple):  # Whoever writes column[3, 1] does not mean rows 3 and 1.
         raise _not_rows(key)
+    key = _plain_mask(key)
     try:
         if isinstance(key, slice):
             return np.arange(*key.indices(length)), False
@@ -41,6 +42,27 @@ def rows_of(key: object, length: int) -> tuple[Ints, bool]:
     rows = flat.astype(np.int64)
     rows[rows < 0] += length
     return rows, index.ndim == 0
+
+
+def runs(length: int, size: int) -> Iterator[Ints]:
+    """All the rows in order, `size` at a time."""
+    return (np.arange(at, min(at + size, length)) for at in range(0, length, size))
+
+
+def _plain_mask(key: Any) -> Any:
+    """A pandas or Polars series of bools as an array, false where null. Other keys stay."""
+    if isinstance(key, np.ndarray) or "bool" not in str(getattr(key, "dtype", "")).lower():
+        return key
+    if hasattr(key, "fill_null"):  # Polars
+        return key.fill_null(False).to_numpy()
+    if not hasattr(key, "iloc"):  # Not pandas
+        return key
+    if key.index.dtype.kind in "iu" and not key.index.is_monotonic_increasing:
+        raise RowError(
+            "The series has been reordered, and a mask goes by position. "
+            "Call sort_index() on it, or to_numpy() if its order is that of the rows."
+        )
+    return key.fillna(False).to_numpy(bool)
 
 
 def _not_rows(key: object) -> RowError:

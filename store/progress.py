@@ -7,11 +7,11 @@ from functools import partial
 from typing import TypeAlias
 
 Advance: TypeAlias = Callable[[int], object]
-"""Takes each count of finished rows."""
+"""Takes each count of finished rows, bytes or entries."""
 
 
 @contextmanager
-def progress_bar(title: str, rows: int, wanted: bool) -> Iterator[Advance]:
+def progress_bar(title: str, total: int, wanted: bool) -> Iterator[Advance]:
     if not (wanted and sys.stderr.isatty()):
         yield lambda _: None
         return
@@ -20,4 +20,4 @@ def progress_bar(title: str, rows: int, wanted: bool) -> Iterator[Advance]:
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        yield partial(bar.advance, bar.add_task(title, total=rows))
+        yield partial(bar.advance, bar.add_task(title, total=total))

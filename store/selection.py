@@ -61,13 +61,6 @@ class Selection(Source):
     def ids(self, rows: Ints) -> Ints:
         return self.base.ids(self.rows[rows])
 
-    def rows_of_ids(self, ids: Ints) -> Ints:
-        if not len(self):
-            return np.full(len(ids), -1)
-        known, rows = self._by_id
-        at = known.searchsorted(ids).clip(max=len(self) - 1)
-        return np.where(known[at] == ids, rows[at], -1)
-
     def versions(self) -> list[tuple[str, int]]:
         return self.base.versions()
 
@@ -76,13 +69,6 @@ class Selection(Source):
 
     def describe(self, row: int) -> str:
         return self.base.describe(int(self.rows[row]))
-
-    @cached_property
-    def _by_id(self) -> tuple[Ints, Ints]:
-        """The ids in order, and their rows. It is kept, as a training loop asks for each batch."""
-        ids = self.base.ids(self.rows)
-        rows = ids.argsort(kind="stable")
-        return ids[rows], rows
 
     @cached_property
     def _ascends(self) -> bool:

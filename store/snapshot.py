@@ -149,7 +149,7 @@ class Snapshot(Source):
     def describe(self, row: int) -> str:
         try:
             return super().describe(row)
-        except (CorruptDataError, MissingObjectError, StorageError):
+        except (CorruptDataError, StorageError):
             return f"row {row}"
 
     def _ask(self, column: str, read: Callable[[ColumnReader, Ints], T], rows: Ints) -> T:
@@ -224,9 +224,9 @@ def _explaining(
     """`read(*arguments)`, whose failure names the column, or says that the version is gone."""
     try:
         return read(*arguments)
-    except (CorruptDataError, MissingObjectError, StorageError) as error:
+    except (CorruptDataError, StorageError) as error:
         if isinstance(error, MissingObjectError):
-            with suppress(CorruptDataError, MissingObjectError, StorageError):
+            with suppress(CorruptDataError, StorageError):
                 refs.check_kept(storage, log.last_entry(storage), version)
         raise error.within(f"Column {column!r} of version {version}") from error.__cause__
 

@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from batchwell.store.cells import Blobs, Cells, Convert, Flags, Ints, Records
 from batchwell.store.columns import Schema
 from batchwell.store.columns.base import Values
+from batchwell.store.errors import DataError
 
 T = TypeVar("T")
 ReadPart: TypeAlias = Callable[[int, int], bytes | memoryview]
@@ -102,9 +104,11 @@ class Source(ABC):
 
     def rows_of_ids(self, ids: Ints) -> Ints:
         """The first row that has each id, or -1 if none has."""
-        known, rows = np.unique(self.ids(np.arange(len(self))), return_index=True)
-        at = known.searchsorted(ids)
-        return np.where(np.append(known, -1)[at] == ids, np.append(rows, -1)[at], -1)
+        if not len(self):
+            return np.full(len(ids), -1)
+        known, rows = self._by_id
+        at = known.searchsorted(ids).clip(max=len(self) - 1)
+        return np.where(known[at] == ids, rows[at], -1)
 
     def versions(self) -> list[tuple[str, int]]:
         """The location and number of each stored version that the rows come from."""
@@ -119,8 +123,15 @@ class Source(ABC):
         """How an error names a row: with its `path` or `key`, where the source has that column."""
         for name in ("path", "key"):
             if name in self.schema and self.nulls(name, np.array([row])) is None:
-                return f"row {row} ({self.read(name, np.array([row]))[0]})"
+                return f"row {row} ({self.read(name, np.array([row]))[0]!s:.1000})"
         return f"row {row}"
+
+    @cached_property
+    def _by_id(self) -> tuple[Ints, Ints]:
+        """The ids in order, and their rows. It is kept, as a training loop asks for each batch."""
+        ids = self.ids(np.arange(len(self)))
+        rows = ids.argsort(kind="stable")
+        return ids[rows], rows
 
 
 def outline(rows: Sized, schema: Schema) -> str:
@@ -132,3 +143,17 @@ def outline(rows: Sized, schema: Schema) -> str:
 def digest(data: Any) -> str:
     """A short fingerprint of bytes or of a contiguous array, for an identity."""
     return xxhash.xxh3_64_hexdigest(data)
+
+
+def naming_the_row(source: Source, column: str, read: Callable[[Ints], T], rows: Ints) -> T:
+    """`read(rows)`, whose `DataError` names the column and the first row at fault."""
+    try:
+        return read(rows)
+    except DataError as error:
+        if len(rows) > 1:
+            for half in np.array_split(rows, 2):
+                naming_the_row(source, column, read, half)
+        if len(rows) != 1 or str(error).startswith(f"Column {column!r}, "):
+            raise
+        place = f"Column {column!r}, {source.describe(int(rows[0]))}"
+        raise error.within(place) from error.__cause__

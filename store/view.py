@@ -15,7 +15,7 @@ from batchwell.store.indexing import Many, rows_of
 from batchwell.store.nulls import first_of
 from batchwell.store.query import matching_rows
 from batchwell.store.query.functions import Predicate
-from batchwell.store.query.keys import plain_key, rows_with_ids
+from batchwell.store.query.keys import rows_with_ids
 from batchwell.store.selection import Selection
 from batchwell.store.source import Source
 from batchwell.store.splitting import split_rows
@@ -53,7 +53,7 @@ class View:
         """A name gives a column, a position gives that row's values, and the rest give a view."""
         if isinstance(key, str):
             return Column(self.source, key)
-        rows, single = rows_of(plain_key(key), len(self))
+        rows, single = rows_of(key, len(self))
         if single:
             return {name: first_of(Column(self.source, name).decode(rows)) for name in self.schema}
         return self._of(rows)

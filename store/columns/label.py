@@ -51,7 +51,7 @@ class Label(ColumnType[Ints]):
         if len(set(names)) < len(names):
             raise OptionError(f"The class name {Counter(names).most_common(1)[0][0]!r} repeats.")
         grow = not names if self.grow is None else bool(self.grow)
-        self._set(names=_Names(names if kinds == {str} else map(str, names)), grow=grow)
+        self._set(names=_Names(names if kinds == {str} else map(_text, names)), grow=grow)
 
     @property
     def varies(self) -> bool:
@@ -121,7 +121,12 @@ class Label(ColumnType[Ints]):
         return not self.names and not self.grow
 
 
+def _text(name: str) -> str:
+    """As plain text. `str` would give an enum's member as "Class.MEMBER", and not its value."""
+    return str.__str__(name)
+
+
 def _names_among(values: Values) -> set[str]:
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         return set()
-    return {str(value) for value in values if isinstance(value, str)}
+    return {_text(value) for value in values if isinstance(value, str)}

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -67,8 +67,8 @@ def moment(value: object) -> np.datetime64:
         return value
     if hasattr(value, "to_datetime64"):  # pandas keeps nanoseconds, which datetime would drop.
         return np.datetime64(value.to_datetime64())
-    if isinstance(value, datetime) and value.tzinfo:
-        value = value.astimezone(UTC).replace(tzinfo=None)
+    if isinstance(value, datetime) and (offset := value.utcoffset()) is not None:
+        return np.datetime64(value.replace(tzinfo=None)) - np.timedelta64(offset)
     if isinstance(value, date):
         return np.datetime64(value)
     raise wrong_kind("a datetime, a datetime64 or ISO 8601 text", value)
@@ -77,7 +77,7 @@ def moment(value: object) -> np.datetime64:
 def _parsed(text: str) -> np.datetime64:
     try:
         parsed = moment(datetime.fromisoformat(text))
-    except (ValueError, OverflowError):
+    except ValueError:
         raise wrong_kind("a moment such as '2024-05-01T12:00:00Z'", text) from None
     finer = re.search(r"[.,]\d{6}(\d+)", text)  # datetime stops at microseconds.
     if not finer or not int(finer[1]):

@@ -54,6 +54,10 @@ class Embedding(_Vectors[NDArray[Any]]):
 
     compressible = False
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(nonzero=bool(self.nonzero))
+
     @property
     def varies(self) -> bool:
         return False

@@ -17,10 +17,10 @@ from batchwell.store.columns.base import FileType, Values
 from batchwell.store.errors import OptionError
 from batchwell.store.nulls import around_nulls
 from batchwell.store.progress import Advance
-from batchwell.store.source import Source
+from batchwell.store.source import Source, naming_the_row
 from batchwell.store.sources.csv_rows import quoted
 from batchwell.store.tables.cell_text import guarded, is_plain_text
-from batchwell.store.tables.steps import chosen, naming_the_row, steps
+from batchwell.store.tables.steps import chosen, steps
 from batchwell.store.tables.table import Kind
 
 TEXT_GROWTH = 16

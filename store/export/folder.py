@@ -15,9 +15,9 @@ from batchwell.store.export.csv_table import TEXT_GROWTH, csv_writer
 from batchwell.store.export.file_names import FileNames, safe_part, suffix_of
 from batchwell.store.nulls import each_of
 from batchwell.store.progress import Advance
-from batchwell.store.source import Source
+from batchwell.store.source import Source, naming_the_row
 from batchwell.store.sources.tables import TABLE_NAME, TYPES_NAME
-from batchwell.store.tables.steps import chosen, naming_the_row, steps
+from batchwell.store.tables.steps import chosen, steps
 
 
 @dataclass(frozen=True, kw_only=True)

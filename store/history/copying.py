@@ -18,7 +18,9 @@ from batchwell.store.errors import (
 from batchwell.store.format import log
 from batchwell.store.format.log import Entry, State, entry_name
 from batchwell.store.format.packs import PACK_NAME
+from batchwell.store.history.landing import occupied
 from batchwell.store.history.needs import Needs
+from batchwell.store.history.refs import is_logged
 from batchwell.store.progress import Advance, progress_bar
 from batchwell.store.storage import Location, MemoryStorage, Storage, storage_at
 from batchwell.store.storage.runtime import run_each
@@ -86,7 +88,7 @@ class _Copy:
     def run(self) -> Copied:
         with progress_bar("Reading the log", len(self._numbers), self._progress) as advance:
             run_each(partial(self._read_entry, advance), self._numbers, REQUESTS)
-        if log.require_entry(self._source, self.last.version).token != self.last.token:
+        if not is_logged(self._source, self.last):
             raise ConflictError(f"{self._source.location} was replaced during the copy.")
         self._send_packs()
         with progress_bar("Writing the log", len(self._numbers), self._progress) as advance:
@@ -105,7 +107,7 @@ class _Copy:
         source, dest = self._source.location, self._dest.location
         if newest.state.origin != self.last.state.origin:
             raise ExistsError(f"{dest} holds another {newest.state.kind} than {source}.")
-        if getattr(log.read_entry(self._source, newest.version), "token", "") != newest.token:
+        if not is_logged(self._source, newest):
             raise self._diverged(newest)
 
     def _diverged(self, theirs: Entry) -> ConflictError:
@@ -168,7 +170,7 @@ class _Copy:
     def _create(self, number: int, sealed: bytes) -> None:
         if not self._dest.create(entry_name(number), [sealed]):
             theirs = log.require_entry(self._dest, number)
-            if theirs.token != log.require_entry(self._sealed, number).token:
+            if not is_logged(self._sealed, theirs):
                 raise self._diverged(theirs)
 
 
@@ -181,9 +183,7 @@ def _inventory(dest: Storage, *, started: bool) -> tuple[dict[str, int], set[int
         elif entry := _ENTRY_NAME.fullmatch(name):
             entries.add(int(entry[1]))
         elif not (started or name == log.HINT or name.rpartition("/")[2].startswith(".")):
-            raise ExistsError(
-                f"{dest.location} holds other files, such as {name}. Use a new folder."
-            )
+            raise occupied(dest, name)
     return sizes, entries
 
 

@@ -74,7 +74,7 @@ class _Collector:
         self._storage, self._packs, self._reach = landing.storage, landing.packs, reach
         self._keep_last, self._dry_run = keep_last, dry_run
         self._drops = keep_last is not None or older_than is not None
-        self._drop_before = datetime.now(UTC) - (older_than or timedelta(0))
+        self._now, self._older_than = datetime.now(UTC), older_than or timedelta(0)
         self._stale_before = time.time() - grace.total_seconds()
         self._parents: dict[int, Sequence[int]] = {}
         self._next = 0
@@ -110,7 +110,7 @@ class _Collector:
                 entry = self._read(number)
                 may_go = self._drops and self._garbage is None and number not in spared
                 # Entries that are no version join the range, which keeps the list of them short.
-                if may_go and (entry.time < self._drop_before or entry.root is None):
+                if may_go and (self._now - entry.time > self._older_than or entry.root is None):
                     self._old.add(number)
                 else:
                     self._keep(entry)

@@ -34,18 +34,13 @@ class Head(NamedTuple):
     def version(self) -> int:
         return self.snapshot.entry.version
 
-    def holds(self, other: Snapshot) -> bool:
-        """Whether that is a version of this very store. A copy's may have gone another way."""
-        ours = log.read_entry(self.snapshot.storage, other.entry.version)
-        return ours is not None and ours.token == other.entry.token
-
     def other(self, version: refs.VersionName | Snapshot) -> Snapshot:
         storage = self.snapshot.storage
         if not isinstance(version, Snapshot):
             return Snapshot.open(
                 storage, version if isinstance(version, str) else whole("version", version, 0)
             )
-        if not self.holds(version):
+        if not refs.is_logged(storage, version.entry):
             raise OptionError(
                 f"Version {version.entry.version} of {version.storage.location} is not a version "
                 f"of {storage.location}."

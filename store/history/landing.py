@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from batchwell.store.errors import (
@@ -15,7 +15,7 @@ from batchwell.store.errors import (
 from batchwell.store.format import log
 from batchwell.store.format.log import Entry
 from batchwell.store.format.packs import PACK_NAME, PackWriter, Span
-from batchwell.store.history.refs import check_kept
+from batchwell.store.history.refs import check_kept, is_logged
 from batchwell.store.storage import Storage
 
 MAX_CROWD, MAX_PAUSE_S = 16, 1.0
@@ -45,7 +45,7 @@ class Landing:
         self._seen = first
         return first
 
-    def land(self, make: Callable[[Entry], Entry | None], needs: Iterable[int] = ()) -> Entry:
+    def land(self, make: Callable[[Entry], Entry | None], needs: Sequence[int] = ()) -> Entry:
         """Publishes `make(last entry)`, again on the new last entry if another writer was first.
 
         It returns the entry, or the last one if `make` gives None. The entry may share objects of
@@ -63,9 +63,8 @@ class Landing:
                 entry = make(last)
             except (StorageError, CorruptDataError, NotFoundError):
                 # A branch may have moved on, and `gc` removed what was being read.
-                if (
-                    last := log.last_entry(self.storage, last)
-                ).state.dropped == checked.state.dropped:
+                last = log.last_entry(self.storage, last)
+                if last.state.dropped == checked.state.dropped:
                     raise
                 continue
             if entry is None:
@@ -91,12 +90,8 @@ class Landing:
         return landed
 
     def _still_there(self) -> Entry:
-        """An entry that followed a deleted one would name deleted packs, in another's log."""
-        seen = self._seen
-        if (
-            seen is None
-            or getattr(log.read_entry(self.storage, seen.version), "token", "") != seen.token
-        ):
+        """Refuses a store that was deleted or replaced: an entry would name packs that are gone."""
+        if (seen := self._seen) is None or not is_logged(self.storage, seen):
             raise ConflictError(
                 f"{self.storage.location} was deleted or replaced after it was opened. "
                 "Nothing was written. Open it again, and retry."
@@ -122,6 +117,8 @@ def check_vacant(storage: Storage) -> None:
             continue
         if log.read_entry(storage, 0):
             raise ExistsError(f"There is already a dataset at {storage.location}.")
-        raise ExistsError(
-            f"{storage.location} holds other files, such as {name}. Use a new folder."
-        )
+        raise occupied(storage, name)
+
+
+def occupied(storage: Storage, name: str) -> ExistsError:
+    return ExistsError(f"{storage.location} holds other files, such as {name}. Use a new folder.")

@@ -53,17 +53,18 @@ class Merge:
             if their_name := self._theirs.name_of(column.key):
                 name = self._name(column, name, their_name)
                 pairs.append(self._paired(name, column, theirs.pop(their_name)))
-            elif name in theirs and self._is_new(column) and self._is_new(theirs[name], both=False):
+            elif name in theirs and self._is_new(column) and self._is_only_theirs(theirs[name]):
                 pairs.append(self._paired(name, column, theirs.pop(name)))
             elif self._stays(name, column, self._ours):
                 pairs.append(_Pair(name, column, None))
         kept = (item for item in theirs.items() if self._stays(*item, self._theirs))
         return pairs + [_Pair(name, None, column) for name, column in kept]
 
-    def _is_new(self, column: StoredColumn, *, both: bool = True) -> bool:
-        """Whether no base has it; nor, unless `both` may, our side."""
-        roots = self._bases if both else [*self._bases, self._ours]
-        return not any(root.name_of(column.key) for root in roots)
+    def _is_new(self, column: StoredColumn) -> bool:
+        return not any(base.name_of(column.key) for base in self._bases)
+
+    def _is_only_theirs(self, column: StoredColumn) -> bool:
+        return self._is_new(column) and not self._ours.name_of(column.key)
 
     def _is_renamed(self, name: str, column: StoredColumn) -> bool:
         return any(base.name_of(column.key) not in (name, None) for base in self._bases)
@@ -131,7 +132,7 @@ class Merge:
             stamps = column.stamps.with_values(strangers, self._stamp)
             return replace(column, places=places, stamps=stamps)
         taken = self._taken(pair.name, ours, theirs) | (ids & ~self._ours.ids)
-        column = self._with_their_notes(ours, theirs)
+        column = self._with_recipe_and_index(ours, theirs)
         if not taken:
             return column
         marks = theirs.stamps.steps if ours.key == theirs.key else Steps.constant(self._stamp)
@@ -162,7 +163,7 @@ class Merge:
             edited = edited | (differing if by_value else rewritten)(before, column, ids & base.ids)
         return edited
 
-    def _with_their_notes(self, ours: StoredColumn, theirs: StoredColumn) -> StoredColumn:
+    def _with_recipe_and_index(self, ours: StoredColumn, theirs: StoredColumn) -> StoredColumn:
         """A recipe or an index knows which rows it is right for, so either side's would do."""
         if ours.key != theirs.key:
             return replace(ours, recipe=ours.recipe or theirs.recipe)

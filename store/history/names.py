@@ -46,8 +46,7 @@ def delete_name(landing: Landing, group: Group, name: str) -> Entry:
 
 def check_exists(location: str, state: State, group: Group, name: str) -> None:
     if name not in list(names := getattr(state, group)):
-        hint = suggest(name, names) if names else "It has none."
-        raise NotFoundError(f"{location} has no {_NOUNS[group]} {name!r}. {hint}")
+        raise NotFoundError(f"{location} has no {_NOUNS[group]} {name!r}. {suggest(name, names)}")
 
 
 def check_free(location: str, state: State, name: str, *, but: Group | None) -> None:

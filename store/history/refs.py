@@ -85,6 +85,12 @@ def _entry_at(storage: Storage, last: Entry, asof: datetime) -> Entry:
     return log.require_entry(storage, count - 1)
 
 
+def is_logged(storage: Storage, entry: Entry) -> bool:
+    """Whether the log has this very entry. A copy or a replacement may have gone another way."""
+    found = log.read_entry(storage, entry.version)
+    return found is not None and found.token == entry.token
+
+
 def check_kept(storage: Storage, last: Entry, version: int) -> None:
     if last.state.has_dropped(version):
         raise NotFoundError(f"Version {version} of {storage.location} was dropped by gc.")

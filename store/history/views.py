@@ -10,6 +10,7 @@ from batchwell.store.format import log
 from batchwell.store.format.packs import PackWriter, Span
 from batchwell.store.history.head import Head
 from batchwell.store.history.names import check_exists, give_names
+from batchwell.store.history.refs import is_logged
 from batchwell.store.selection import Selection, base_and_rows
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.storage import Storage
@@ -18,15 +19,15 @@ from batchwell.store.view import View
 
 def save_views(head: Head, views: Mapping[str, View], *, replace: bool) -> None:
     with head.landing() as landing:
-        saved = {name: _saved(head, view, landing.packs) for name, view in views.items()}
+        saved = {name: _saved(landing.storage, view, landing.packs) for name, view in views.items()}
         give_names(landing, "views", saved, replace=replace)
 
 
-def _saved(head: Head, view: View, packs: PackWriter) -> dict[str, Any]:
+def _saved(storage: Storage, view: View, packs: PackWriter) -> dict[str, Any]:
     base, rows = base_and_rows(view.source) if isinstance(view, View) else (None, np.arange(0))
-    if not isinstance(base, Snapshot) or not head.holds(base):
+    if not isinstance(base, Snapshot) or not is_logged(storage, base.entry):
         raise OptionError(
-            f"Only rows of one version of {head.snapshot.storage.location} can be saved with it. "
+            f"Only rows of one version of {storage.location} can be saved with it. "
             "To keep any others, ingest them."
         )
     span = packs.add(np.diff(rows, prepend=0).tobytes())

@@ -3,15 +3,15 @@
 import math
 import weakref
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from batchwell.store.cells import Ints
-from batchwell.store.errors import DataError
 from batchwell.store.search import kernels
 from batchwell.store.search.metrics import LONGEST, Floats, Metric, check_lengths, vector_shape
-from batchwell.store.source import Source
+from batchwell.store.source import Source, naming_the_row
 from batchwell.store.threads import ProcessLock, usable_memory
 
 STEP_BYTES = 8 << 20
@@ -100,17 +100,13 @@ class Vectors:
             yield some, Block(vectors, np.arange(len(some)), lengths, spreads, some)
 
     def _read(self, rows: Ints) -> Floats:
-        try:
-            cells = cast(Floats, self.source.cells(self.column, rows))
-        except DataError as error:  # A source that is read in place has not been checked.
-            if len(rows) == 1:
-                raise error.within(self._name(rows[0])) from error.__cause__
-            return np.concatenate([self._read(half) for half in np.array_split(rows, 2)])
+        read = partial(self.source.cells, self.column)
+        cells = cast(Floats, naming_the_row(self.source, self.column, read, rows))
         # numba would compile anew for each other kind of array.
         return np.require(cells.reshape(len(rows), -1), self.dtype, ["C", "A", "W"])
 
     def _check(self, rows: Ints, lengths: Floats, metric: Metric) -> None:
-        check_lengths(lengths, metric, lambda at: self._name(rows[at]))
+        def name(at: int) -> str:
+            return f"Column {self.column!r}, {self.source.describe(int(rows[at]))}"
 
-    def _name(self, row: int) -> str:
-        return f"Column {self.column!r}, {self.source.describe(int(row))}"
+        check_lengths(lengths, metric, name)

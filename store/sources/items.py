@@ -16,10 +16,9 @@ from batchwell.store.columns.base import Values
 from batchwell.store.errors import DataError, OptionError
 from batchwell.store.images import cell
 from batchwell.store.nulls import without_nulls
-from batchwell.store.source import Source, outline
+from batchwell.store.source import Source, naming_the_row, outline
 from batchwell.store.sources.frames import from_dict
 from batchwell.store.sources.item_columns import Fields, fields_of, keys_of, values_of
-from batchwell.store.tables.steps import naming_the_row
 from batchwell.store.tables.table import Kind, Wanted
 from batchwell.store.threads import ProcessLock
 

@@ -1,10 +1,8 @@
 """WebDataset tar shards, local or remote, read in place."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from batchwell.store.columns import Text
 from batchwell.store.columns.base import Values
 from batchwell.store.errors import DataError, StorageError
 from batchwell.store.nulls import around_nulls
-from batchwell.store.source import Source, digest
+from batchwell.store.source import Source, digest, naming_the_row
 from batchwell.store.sources.members import value_of
 from batchwell.store.sources.shard_index import ShardIndex, columns_of
 from batchwell.store.sources.shards import Stream, find_shards, holds_shards
@@ -65,10 +63,13 @@ class WebDataset(Source):
             starts, ends = self._key_bounds[rows].tolist(), self._key_bounds[rows + 1].tolist()
             keys = (self._keys[at + 1 : end] for at, end in zip(starts, ends, strict=True))
             return [key.decode(errors="surrogatepass") for key in keys]
-        read = self._streamed if self._is_in_order(rows) else self._scattered
-        return around_nulls(
-            self.nulls(column, rows), rows, lambda at: self._values(column, at, read(column, at))
-        )
+        fetch = self._streamed if self._is_in_order(rows) else self._scattered
+
+        def values(rows: Ints) -> Values:
+            return [value_of(self.schema[column], file) for file in fetch(column, rows)]
+
+        named = partial(naming_the_row, self, column, values)
+        return around_nulls(self.nulls(column, rows), rows, named)
 
     def nulls(self, column: str, rows: Ints) -> Flags | None:
         if column == "key":
@@ -125,15 +126,6 @@ class WebDataset(Source):
             if self._stamp(shard) != self._stamps[shard]:
                 raise self._changed(shard)
         return [out[at:end].tobytes() for at, end in pairwise(starts)]
-
-    def _values(self, column: str, rows: Ints, files: Sequence[bytes]) -> list[Any]:
-        values: list[Any] = []
-        try:
-            for file in files:
-                values.append(value_of(self.schema[column], file))
-        except DataError as error:
-            raise error.within(self.describe(int(rows[len(values)]))) from error.__cause__
-        return values
 
     def _ranges(self, column: str, rows: Ints) -> Ranges:
         _, offsets, sizes = self._columns[column]

@@ -11,9 +11,9 @@ from batchwell.store.cells import Blobs, Cells, Ints, starts_of
 from batchwell.store.columns import Array, Json, Label, Text, Timestamp
 from batchwell.store.columns.base import FileType
 from batchwell.store.errors import DataError
-from batchwell.store.source import Source
+from batchwell.store.source import Source, naming_the_row
 from batchwell.store.tables.arrow_types import TYPE_KEY, array_of, arrow_type, pa
-from batchwell.store.tables.steps import chosen, naming_the_row, steps
+from batchwell.store.tables.steps import chosen, steps
 from batchwell.store.tables.table import Kind
 from batchwell.store.threads import map_in_order
 

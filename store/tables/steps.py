@@ -1,16 +1,13 @@
 """Reading a whole source a few rows at a time, for a table or an export."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from batchwell.store.cells import Ints
 from batchwell.store.columns import Array, Schema, column_of
-from batchwell.store.errors import DataError, OptionError
+from batchwell.store.errors import OptionError
 from batchwell.store.source import Source
-
-T = TypeVar("T")
 
 STEP_ROWS, STEP_BYTES = 1 << 17, 8 << 20
 
@@ -30,17 +27,3 @@ def steps(source: Source, columns: Iterable[str], *, growth: int = 1) -> Iterato
     row_bytes = sum(8 if name == "_id" else source.row_bytes(name) for name in columns)
     size = min(STEP_BYTES // (row_bytes * growth + 1) + 1, STEP_ROWS)
     return (np.arange(at, min(at + size, len(source))) for at in range(0, len(source), size))
-
-
-def naming_the_row(source: Source, column: str, read: Callable[[Ints], T], rows: Ints) -> T:
-    """`read(rows)`, whose `DataError` names the column and the first row at fault."""
-    try:
-        return read(rows)
-    except DataError as error:
-        if len(rows) > 1:
-            for half in np.array_split(rows, 2):
-                naming_the_row(source, column, read, half)
-        if len(rows) != 1 or str(error).startswith(f"Column {column!r}, "):
-            raise
-        place = f"Column {column!r}, {source.describe(int(rows[0]))}"
-        raise error.within(place) from error.__cause__

@@ -26,8 +26,7 @@ from batchwell.store.columns import (
 from batchwell.store.columns.base import FileType, Values
 from batchwell.store.errors import ColumnError, DataError, OptionError, suggest
 from batchwell.store.nulls import around_nulls, each_of
-from batchwell.store.source import Source, digest
-from batchwell.store.tables.steps import naming_the_row
+from batchwell.store.source import Source, digest, naming_the_row
 
 Kind: TypeAlias = ColumnType[Any]
 

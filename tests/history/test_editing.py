@@ -1,5 +1,7 @@
 """Updates, deletions, nulls and changes of columns."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -22,6 +24,21 @@ def test_rows_are_chosen_as_in_reading(pets, rows):
     assert values(do(pets, "update", rows, {"age": [10, 30]}), "age") == [0, 10, 2, 30, 4, 5]
     assert values(do(pets, "update", rows, {"age": 9}), "age") == [0, 9, 2, 9, 4, 5]
     assert do(pets, "delete", rows)["_id"][:].tolist() == [0, 2, 4, 5]
+
+
+@pytest.mark.parametrize("series", [partial(pd.Series, dtype="boolean"), pl.Series])
+def test_a_null_in_a_mask_chooses_nothing(pets, series):
+    mask = series([True, None, False, True, None, False])
+    assert pets["age"][mask].tolist() == [0, 3]
+    assert values(do(pets, "delete", mask), "age") == [1, 2, 4, 5]
+
+
+def test_a_mask_from_a_sorted_data_frame_is_refused(pets):
+    frame = pets.to_arrow(["age"]).to_pandas().sort_values("age", ascending=False)
+    for use in partial(do, pets, "delete"), pets["age"].__getitem__, pets["photo"].raw:
+        with pytest.raises(bw.RowError, match="reordered"):
+            use(frame.age > 3)
+    assert len(again(pets)) == 6
 
 
 def test_positions_are_those_of_the_blocks_start(pets):

@@ -20,7 +20,7 @@ def test_by_default_it_keeps_all_history_and_young_files(pets, spy):
     strays = [".staging/.0123456789abcdef.tmp", f"data/{'0' * 32}"]
     for name in *strays, "data/notes.txt":
         spy.create(name, [b"abc"])
-    assert pets.gc() == ([], [], 0)
+    assert pets.gc() == pets.gc(older_than=timedelta.max) == ([], [], 0)
     assert pets.gc(grace=NOW) == ([], strays, 6)
     assert (len(again(pets, 1)["photo"][:]), spy.read("data/notes.txt")) == (6, b"abc")
 

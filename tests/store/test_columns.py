@@ -1,5 +1,8 @@
 """What each column type keeps, and what it refuses."""
 
+from datetime import datetime, timedelta, timezone
+from enum import Enum
+
 import numpy as np
 import pytest
 import torch
@@ -152,6 +155,13 @@ def test_a_generator_may_refill_one_buffer(stored, buffer):
     assert np.ravel(stored(bw.Array(shape=None), refilled())["x"][:]).tolist() == list(range(200))
 
 
+def test_a_zone_may_move_a_moment_past_the_years_of_datetime(stored):
+    last = datetime(9999, 12, 31, 23, tzinfo=timezone(timedelta(hours=-2)))
+    assert stored(bw.Timestamp("s"), [last])["x"][0] == np.datetime64("10000-01-01T01")
+    with pytest.raises(bw.DataError, match="does not fit the unit 'ns'"):
+        stored(bw.Timestamp(), [last])
+
+
 def test_text_comes_back_the_same(stored):
     values = ["", "a\0", "naïve 猫 🐈", "line\r\n", "bad name \udcff", "long " * 10_000]
     assert stored(bw.Text(), values)["x"][:] == values
@@ -176,6 +186,13 @@ def test_given_classes_fix_the_numbering(stored):
     assert (ds["x"][:].tolist(), ds.schema["x"].names) == ([1, 0, 1], ["dog", "cat"])
     with pytest.raises(bw.DataError, match="Did you mean 'cat'"), ds.write() as w:
         w.append({"x": "cats"})
+
+
+def test_an_enum_of_text_stands_for_its_values(stored):
+    pet = Enum("Pet", {"CAT": "cat", "DOG": "dog"}, type=str)
+    for column in bw.Label(), bw.Label(list(pet)), bw.Label(["cat", "dog"]):
+        ds = stored(column, [pet.DOG, "cat"])
+        assert (ds.schema["x"].names, ds["x"][:].tolist()) == (["cat", "dog"], [1, 0])
 
 
 def test_new_classes_never_renumber_old_ones(stored):
@@ -245,6 +262,7 @@ def test_bad_options_are_refused(kind, options):
     [
         bw.Array(np.uint16, [None, np.int64(3)], chunk_bytes=np.int32(99)),
         bw.Label(np.array(["b", "a"]), grow=np.True_),
+        bw.Embedding(2, nonzero=np.True_),
         bw.Image("JPG", 80, max_side=64),
     ],
     ids=repr,

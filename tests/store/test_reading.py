@@ -67,6 +67,24 @@ def test_an_unknown_column_suggests_the_nearest(ds):
         ds["words"]
 
 
+def test_a_ragged_column_is_no_array(stored):
+    with pytest.raises(bw.DataError, match="Column 'x' does not fit one array"):
+        np.asarray(stored(bw.Array("int8", (None,)), [[1], [1, 2]])["x"])
+
+
+def test_a_long_key_is_cut_short_where_it_names_a_row():
+    ds = bw.create("memory://", {"key": bw.Text(), "x": bw.Array()})
+    with ds.write() as w:
+        w.append({"key": "k" * 100_000, "x": None})
+    with pytest.raises(bw.DataError, match=r"row 0 \(k{1000}\)"):
+        next(iter(bw.Loader(ds, batch_size=1)))
+
+
+def test_a_number_that_is_too_large_is_told_the_limit(ds):
+    with pytest.raises(bw.OptionError, match=f"seed must be a whole number from 0 to {2**63 - 1}"):
+        ds.split([0.5, 0.5], seed=2**63)
+
+
 def test_only_files_are_read_raw(ds):
     with pytest.raises(bw.OptionError, match="'word' holds no files"):
         ds["word"].raw(0)
