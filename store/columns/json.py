@@ -9,7 +9,7 @@ import numpy as np
 
 from batchwell.store.cells import Blobs
 from batchwell.store.columns.base import ColumnType, Values, wrong_kind
-from batchwell.store.errors import DataError
+from batchwell.store.errors import CorruptDataError, DataError
 
 MAX_DEPTH = 100
 
@@ -30,7 +30,12 @@ class Json(ColumnType[Blobs]):
         return self._blobs([text.encode() for text in texts])
 
     def decode(self, cells: Blobs) -> list[Any]:
-        return [json.loads(bytes(view)) for view in cells.views()]
+        try:
+            return [json.loads(bytes(view)) for view in cells.views()]
+        except (ValueError, RecursionError) as error:
+            raise CorruptDataError(
+                f"A stored Json value does not parse: {error}. Restore it from a backup."
+            ) from error
 
     def detached(self, value: Any) -> Any:
         return _plain(value, MAX_DEPTH)

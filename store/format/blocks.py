@@ -5,6 +5,8 @@ import threading
 import xxhash
 import zstandard
 
+MAX_RATIO = 1 << 15
+"""No zstandard frame expands more: its largest block, of 128 KiB, takes at least 4 bytes."""
 _GIL_KEPT_BYTES = 1 << 16
 _GIL_WORTH_BYTES = 1 << 20
 
@@ -37,19 +39,19 @@ def compress(data: bytes | memoryview, worth: float = 7 / 8) -> bytes:
     return memoryview(frame if len(frame) < worth * len(data) else data).tobytes()
 
 
-def decompress(frame: bytes | memoryview) -> bytes:
-    return _codecs.decompressor.decompress(frame)
+def decompress(frame: bytes | memoryview, size: int | None = None) -> bytes | None:
+    """What the frame holds, or None if it is malformed or does not state `size`."""
+    try:
+        stated = zstandard.frame_content_size(frame)  # It is allocated before anything is read.
+        if size in (None, stated) and 0 <= stated <= MAX_RATIO * len(frame):
+            return _codecs.decompressor.decompress(frame)
+    except zstandard.ZstdError:
+        pass
+    return None
 
 
 def expand(stored: bytes | memoryview, expected: int, size: int) -> bytes | memoryview | None:
     """The `size` bytes that `stored` stands for, or None if it is damaged."""
     if checksum(stored) != expected:
         return None
-    if len(stored) == size:
-        return stored
-    try:
-        if zstandard.frame_content_size(stored) != size:
-            return None
-        return decompress(stored)
-    except zstandard.ZstdError:
-        return None
+    return stored if len(stored) == size else decompress(stored, size)

@@ -1,7 +1,7 @@
 """Chunks: consecutive cells of one column, as blocks followed by a table that describes them."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from batchwell.store.cells import Blobs, Buffer, Cells, Flags, Ints, Records, starts_of
 from batchwell.store.columns.base import ColumnType
-from batchwell.store.errors import CorruptDataError
-from batchwell.store.format.blocks import checksum, compress
+from batchwell.store.format.blocks import MAX_RATIO, checksum, compress
 from batchwell.store.format.manifest import Ref
 from batchwell.store.format.packs import PackWriter
+from batchwell.store.format.parsing import expect
 from batchwell.store.storage import Storage
 
 BLOCK_BYTES = 16 << 10
@@ -21,6 +21,8 @@ NUMBERS_WORTH = 1 / 2
 """Single numbers are small anyway, and expanding them would be most of a filter's time."""
 BLOCK = np.dtype([("cells", "<u4"), ("stored_bytes", "<u4"), ("checksum", "<u8")])
 _NONE = np.empty(0, np.int64)
+_AGREEING = "a chunk's table that agrees with its manifest"
+_HOLDING = "blocks that can hold their cells"
 
 
 class ChunkWriter:
@@ -140,26 +142,41 @@ class Table(NamedTuple):
 
 
 def read_table(storage: Storage, column: ColumnType[Any], chunk: Ref) -> Table:
+    """Once this returns, the chunk's sizes are those of bytes that its pack can hold."""
     table, record = chunk.span.read(storage), column.record
     facts_at = chunk.blocks * BLOCK.itemsize
     nulls_at = facts_at + column.varies * chunk.cells * record.itemsize
-    if len(table) != nulls_at + (-(-chunk.cells // 8) if chunk.nulls else 0):
-        raise _at_odds(storage, chunk)
-    blocks = np.frombuffer(table, BLOCK, chunk.blocks)
-    firsts, offsets = starts_of(blocks["cells"]), starts_of(blocks["stored_bytes"])
-    offsets += chunk.span.offset - offsets[-1]
-    facts = np.frombuffer(table[facts_at:nulls_at], record) if column.varies else None
-    starts = _NONE if facts is None else starts_of(facts["size"])
-    size = chunk.cells * record.itemsize if facts is None else starts[-1]
-    if (firsts[-1], size) != (chunk.cells, chunk.value_bytes) or offsets[0] < 0:
-        raise _at_odds(storage, chunk)
-    edges = firsts * stored_type(record, chunk.bounds).itemsize if facts is None else starts[firsts]
-    nulls = np.unpackbits(np.frombuffer(table[nulls_at:], np.uint8), bitorder="little").view(bool)
-    sizes = edges[1:] - edges[:-1]
-    return Table(blocks, firsts[:-1], offsets[:-1], sizes, facts, starts, nulls[: chunk.cells])
+    with chunk.span.being_parsed(storage):
+        expect(len(table) == nulls_at + (-(-chunk.cells // 8) if chunk.nulls else 0), _AGREEING)
+        blocks = np.frombuffer(table, BLOCK, chunk.blocks)
+        firsts, offsets = starts_of(blocks["cells"]), starts_of(blocks["stored_bytes"])
+        offsets += chunk.span.offset - offsets[-1]
+        facts = np.frombuffer(table[facts_at:nulls_at], record) if column.varies else None
+        starts = _NONE if facts is None else starts_of(facts["size"])
+        size = chunk.cells * record.itemsize if facts is None else starts[-1]
+        bits = np.unpackbits(np.frombuffer(table[nulls_at:], np.uint8), bitorder="little")
+        nulls = bits.view(bool)[: chunk.cells]
+        expect((firsts[-1], size) == (chunk.cells, chunk.value_bytes), _AGREEING)
+        expect(offsets[0] >= 0 and np.count_nonzero(nulls) == chunk.nulls, _AGREEING)
+        expect(not chunk.bounds or _are_values(chunk.bounds, record), "bounds of the column's type")
+        width = stored_type(record, chunk.bounds).itemsize
+        edges = firsts * width if facts is None else starts[firsts]
+        sizes, stored = edges[1:] - edges[:-1], offsets[1:] - offsets[:-1]
+        ratio = MAX_RATIO if column.compressible else 1
+        misfits = np.count_nonzero((sizes < stored) | (sizes > ratio * stored))
+        expect(not misfits and np.count_nonzero(blocks["cells"]) == chunk.blocks, _HOLDING)
+    return Table(blocks, firsts[:-1], offsets[:-1], sizes, facts, starts, nulls)
 
 
-def _at_odds(storage: Storage, chunk: Ref) -> CorruptDataError:
-    return CorruptDataError(
-        f"A chunk in {storage.location}/{chunk.span.pack} disagrees with its manifest."
-    )
+def _are_values(bounds: Sequence[Any], dtype: np.dtype[Any]) -> bool:
+    kind, least, greatest = _range_of(dtype)
+    return type(bounds[0]) is kind and least <= bounds[0] <= bounds[1] <= greatest
+
+
+@cache
+def _range_of(dtype: np.dtype[Any]) -> tuple[type | None, float, float]:
+    if dtype.kind == "f":
+        return float, float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    if dtype.kind in "iu":
+        return int, np.iinfo(dtype).min, np.iinfo(dtype).max
+    return bool if dtype.kind == "b" else None, False, True

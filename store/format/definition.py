@@ -6,6 +6,7 @@ from typing import Any
 
 from batchwell.store.columns import ColumnType, type_from_json
 from batchwell.store.format.packs import PackWriter, Span
+from batchwell.store.format.parsing import parsing
 from batchwell.store.storage import Storage
 
 INLINE_BYTES = 1024
@@ -19,7 +20,7 @@ class Definition:
 
     def __init__(self, storage: Storage, json: Any, type: ColumnType[Any] | None = None) -> None:
         self._storage, self.json = storage, json
-        self.span = None if isinstance(json, dict) else Span(*json)
+        self.span = None if isinstance(json, dict) else Span.from_json(json)
         if type is not None:
             self.type = type
 
@@ -29,7 +30,8 @@ class Definition:
 
     @cached_property
     def type(self) -> ColumnType[Any]:
-        return type_from_json(self.span.read_json(self._storage) if self.span else self.json)
+        with parsing(f"A column's type in {self._storage.location}"):
+            return type_from_json(self.span.read_json(self._storage) if self.span else self.json)
 
     def stored(self, packs: PackWriter) -> "Definition":
         if self.span or len(json.dumps(self.json)) <= INLINE_BYTES:

@@ -1,21 +1,31 @@
 """A stored number for every row id, which costs a commit only what it changes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from batchwell.store.cells import Ints
 from batchwell.store.format.packs import PackWriter, Span
-from batchwell.store.format.steps import Steps, where
+from batchwell.store.format.parsing import expect
+from batchwell.store.format.steps import END, Steps, where
 from batchwell.store.storage import Storage
 
 UNSET = -(1 << 63)
 """In a patch, the value of the ids that it leaves alone."""
 TOP_RANGES = 16
 RANGE_BYTES = 24
+_SOUND = "ranges of ids that ascend, with values that their map can have"
 _NO_PATCH = Steps.constant(UNSET)
+
+Allows: TypeAlias = Callable[[Any, Any, Any], Any]
+"""Whether a map may give the ids from a first up to an end a value. It takes ints or arrays."""
+
+
+def _anything(first: Any, end: Any, value: Any) -> bool:
+    return True
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +40,8 @@ class IdMap:
     default: int
     levels: Sequence[Span] = ()
     top: Steps = field(default_factory=lambda: _NO_PATCH)
+    allows: Allows = _anything
+    """Checks the levels that it was stored with, once they are read."""
 
     @cached_property
     def steps(self) -> Steps:
@@ -71,15 +83,36 @@ class IdMap:
         return {"levels": self.levels, "top": np.array(self.top.ranges(UNSET)).T.tolist()}
 
     @classmethod
-    def from_json(cls, storage: Storage, default: int, fields: Mapping[str, Any]) -> "IdMap":
+    def from_json(
+        cls,
+        storage: Storage,
+        default: int,
+        fields: Mapping[str, Any] | None,
+        allows: Allows = _anything,
+    ) -> "IdMap":
+        if fields is None:
+            return cls(storage, default)
+        before = 0
+        for first, end, value in fields["top"]:  # A top is too short for numpy to pay.
+            expect(type(first) is type(end) is type(value) is int, _SOUND)
+            expect(_in_order(before, first, end) and allows(first, end, value), _SOUND)
+            before = end
         firsts, ends, values = np.array(fields["top"], np.int64).reshape(-1, 3).T
-        levels = [Span(*level) for level in fields["levels"]]
-        return cls(storage, default, levels, Steps.of_ranges(firsts, ends, values, UNSET))
+        levels = [Span.from_json(level) for level in fields["levels"]]
+        return cls(storage, default, levels, Steps.of_ranges(firsts, ends, values, UNSET), allows)
 
     def _read(self, level: Span) -> Steps:
-        gaps, counts, values = np.frombuffer(level.read(self.storage), np.int64).reshape(3, -1)
-        firsts = gaps.cumsum()
-        return Steps.of_ranges(firsts, firsts + counts, values, UNSET)
+        with level.being_parsed(self.storage):
+            gaps, counts, values = np.frombuffer(level.read(self.storage), np.int64).reshape(3, -1)
+            firsts = gaps.cumsum()
+            ends = firsts + counts
+            in_order = _in_order(np.append(0, ends)[:-1], firsts, ends)
+            expect(np.all(in_order & self.allows(firsts, ends, values)), _SOUND)
+        return Steps.of_ranges(firsts, ends, values, UNSET)
+
+
+def _in_order(before: Ints | int, first: Ints | int, end: Ints | int) -> Any:
+    return (before <= first) & (first <= end) & (end <= END)
 
 
 def _over(patch: Steps, below: Steps | int) -> Steps:

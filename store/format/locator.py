@@ -126,8 +126,7 @@ class Locator:
 
     def _each(self, read: Callable[[int], None], numbers: Ints) -> None:
         if len(numbers):
-            at_once = REMOTE_READS if self._storage.is_remote else 1
-            run_each(read, np.bincount(numbers).nonzero()[0].tolist(), at_once)
+            run_each(read, np.bincount(numbers).nonzero()[0].tolist(), reads_at_once(self._storage))
 
     def _read_page(self, page: int) -> None:
         try:
@@ -171,6 +170,10 @@ class Locator:
         # Last, because readers take no lock.
         self._filled = (blocks.stop, slots.stop)
         self._chunk_slot[chunk] = slot
+
+
+def reads_at_once(storage: Storage) -> int:
+    return REMOTE_READS if storage.is_remote else 1
 
 
 def _between(starts: Ints, ends: Ints) -> Ints:

@@ -5,13 +5,15 @@ import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import zstandard
 
 from batchwell.store.errors import CorruptDataError, NotFoundError, StorageError
 from batchwell.store.format.blocks import checksum, compress, decompress
+from batchwell.store.format.packs import Span
+from batchwell.store.format.parsing import expect, expect_counts, expect_texts, parsing
 from batchwell.store.storage import Storage
 
 FORMAT = 1
@@ -45,7 +47,7 @@ class State:
 
 @dataclass(frozen=True)
 class Entry:
-    """One change. It is a version if it has a root, which the log does not look into."""
+    """One change. It is a version if it has a root, which the log hardly looks into."""
 
     version: int
     time: datetime
@@ -86,16 +88,52 @@ def read_entry(storage: Storage, version: int) -> Entry | None:
     data = storage.read(name)
     if data is None:
         return None
-    fields = _unseal(data)
-    if fields is None or fields["version"] != version:
-        raise CorruptDataError(f"{storage.location}/{name} is damaged. Restore it from a backup.")
-    if (found := fields.pop("format")) != FORMAT:
-        raise StorageError(
-            f"{storage.location} is in format {found}, and this batchwell reads format {FORMAT}. "
-            "Upgrade batchwell."
-        )
-    time, state = datetime.fromisoformat(fields["time"]), State(**fields["state"])
-    return Entry(**fields | {"time": time, "state": state})
+    with parsing(path := f"{storage.location}/{name}"):
+        fields = _unseal(data)
+        if fields is None or fields["version"] != version:
+            raise CorruptDataError(f"{path} is damaged. Restore it from a backup.")
+        if (found := fields.pop("format")) != FORMAT:
+            raise StorageError(
+                f"{storage.location} is in format {found!r:.20}, and this batchwell reads format "
+                f"{FORMAT}. Upgrade batchwell."
+            )
+        time, state = datetime.fromisoformat(fields["time"]), State(**fields["state"])
+        _check_entry(entry := Entry(**fields | {"time": time, "state": state}))
+        _check_state(state, version)
+    return entry
+
+
+def _check_entry(entry: Entry) -> None:
+    expect_counts(entry.version)
+    expect_texts(entry.message, entry.token)
+    expect(entry.time.utcoffset() == timedelta(0), "a time in UTC")
+    # Numbers lead only backwards, so every walk along the log ends.
+    expect_counts(*entry.parents, end=entry.version)
+    if entry.sweep is not None:
+        expect_counts(entry.sweep["previous"], end=entry.version)
+        Span.from_json(entry.sweep["span"])
+    if entry.root is None:
+        expect(entry.version and entry.parents == [], "a root")
+        return
+    expect(type(entry.root) is dict and type(entry.parents) is list, "a root and its parents")
+    expect_texts(entry.branch)
+    if entry.state.kind == "dataset":  # Its length is believed without a look at the rest.
+        expect_counts(entry.root["rows"], end=entry.state.next_id + 1)
+
+
+def _check_state(state: State, version: int) -> None:
+    expect_texts(state.kind, state.origin)
+    expect_counts(state.next_id)
+    named = state.branches[MAIN], *state.branches.values(), *state.tags.values()
+    expect_counts(*named, state.last_sweep, end=version + 1)
+    for view in state.views.values():
+        expect_counts(view["version"], end=version + 1)
+        expect_counts(view["splits"])
+        expect_texts(*view["columns"])
+        Span.from_json(view["span"])
+    edges = [edge for first, end in state.dropped for edge in (first, end)]
+    expect_counts(*edges)
+    expect(type(state.dropped) is list and edges == sorted(edges), "dropped ranges that ascend")
 
 
 def require_entry(storage: Storage, version: int) -> Entry:
@@ -110,8 +148,7 @@ def require_entry(storage: Storage, version: int) -> Entry:
 def last_entry(storage: Storage, known: Entry | None = None) -> Entry:
     """The newest entry. It costs three reads, or a few more when the hint is stale or lost."""
     if known is None:
-        hint = _unseal(storage.read(HINT) or b"")
-        known = require_entry(storage, hint) if hint else read_entry(storage, 0)
+        known = require_entry(storage, hint) if (hint := _hint(storage)) else read_entry(storage, 0)
     if known is None:
         raise NotFoundError(f"There is no dataset at {storage.location}.")
     step = 1
@@ -129,6 +166,15 @@ def publish(storage: Storage, entry: Entry) -> bool:
         return False
     write_hint(storage, entry.version)
     return True
+
+
+def _hint(storage: Storage) -> int:
+    """0 where it is lost or damaged."""
+    data = storage.read(HINT) or b""
+    with suppress(CorruptDataError), parsing(HINT):
+        expect_counts(number := _unseal(data))
+        return int(number)
+    return 0
 
 
 def write_hint(storage: Storage, version: int) -> None:
@@ -150,4 +196,5 @@ def _unseal(data: bytes) -> Any:
     stated, _, body = data.partition(b"\n")
     if stated != b"%016x" % checksum(body):
         return None
-    return json.loads(decompress(body) if body.startswith(zstandard.FRAME_HEADER) else body)
+    text = decompress(body) if body.startswith(zstandard.FRAME_HEADER) else body
+    return None if text is None else json.loads(text)

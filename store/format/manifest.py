@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from batchwell.store.errors import CorruptDataError
 from batchwell.store.format.packs import PackWriter, Span
+from batchwell.store.format.parsing import expect, expect_counts
 from batchwell.store.storage import Storage
 
 TAIL_CHUNKS = 8
 PAGE_CHUNKS = 1024
+_MAX_PAGE_CHUNKS, _MAX_CHUNK_CELLS = 1024, 1 << 16
+"""The format's limits, whatever sizes this writer chooses."""
+_TABLE_BYTES_PER_BLOCK = 16
 
 
 class Totals(NamedTuple):
@@ -32,8 +35,22 @@ class Ref(NamedTuple):
     """A chunk's least and greatest value, if it has one finite number a cell."""
 
     @classmethod
-    def from_json(cls, fields: Sequence[Any]) -> "Ref":
-        return cls(Span(*fields[0]), *fields[1:])
+    def from_json(cls, fields: Sequence[Any], *, of_page: bool = False) -> "Ref":
+        """A reader sizes its arrays by these counts, before it has read what they count."""
+        span, cells, chunks, blocks, value_bytes, nulls, bounds = fields
+        expect_counts(cells, chunks, blocks, value_bytes, nulls)
+        span = Span.from_json(span)
+        if of_page:
+            expect(0 < chunks <= _MAX_PAGE_CHUNKS, f"a page of 1 to {_MAX_PAGE_CHUNKS} chunks")
+        else:
+            listed = span.expanded_bytes >= blocks * _TABLE_BYTES_PER_BLOCK
+            expect(chunks == 1 and listed, "one chunk, whose table lists its blocks")
+        fits = chunks <= blocks <= cells <= chunks * _MAX_CHUNK_CELLS and nulls <= cells
+        expect(fits, "counts of cells, blocks and nulls that fit its chunks")
+        if bounds is not None:
+            low, high = bounds
+            expect(type(low) is type(high) in (int, float, bool) and low <= high, "two bounds")
+        return cls(span, cells, chunks, blocks, value_bytes, nulls, bounds)
 
 
 def totals(refs: Sequence[Ref]) -> Totals:
@@ -41,11 +58,9 @@ def totals(refs: Sequence[Ref]) -> Totals:
 
 
 def read_page(storage: Storage, page: Ref) -> list[Ref]:
-    chunks = [Ref.from_json(fields) for fields in page.span.read_json(storage)]
-    if totals(chunks) != totals([page]):
-        raise CorruptDataError(
-            f"A page in {storage.location}/{page.span.pack} disagrees with its manifest."
-        )
+    with page.span.being_parsed(storage):
+        chunks = [Ref.from_json(fields) for fields in page.span.read_json(storage)]
+        expect(totals(chunks) == totals([page]), "a page with the totals that its root states")
     return chunks
 
 
@@ -79,4 +94,5 @@ class Run(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Run":
-        return cls(*([Ref.from_json(ref) for ref in fields[level]] for level in cls._fields))
+        pages = [Ref.from_json(page, of_page=True) for page in fields["pages"]]
+        return cls(pages, [Ref.from_json(chunk) for chunk in fields["tail"]])

@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 from batchwell.store.cells import Buffer
 from batchwell.store.errors import CorruptDataError, StorageError
 from batchwell.store.format.blocks import checksum, compress, expand
+from batchwell.store.format.parsing import expect_counts, expect_texts, parsing
 from batchwell.store.storage import Storage
 
 PACK_BYTES = 8 << 20
 UPLOADS = 3
 ALIGNMENT = 64
+BELIEVED_BYTES = 32 << 20
+"""A read allocates its size up front, so a larger one first asks whether the pack is that long."""
 PACK_NAME = re.compile(r"data/[0-9a-f]{32}")
 
 
@@ -29,9 +32,20 @@ class Span(NamedTuple):
     expanded_bytes: int
     checksum: int
 
+    @classmethod
+    def from_json(cls, fields: Sequence[Any]) -> "Span":
+        span = cls(*fields)
+        expect_texts(span.pack)
+        expect_counts(span.offset, span.stored_bytes, span.expanded_bytes)
+        expect_counts(span.checksum, end=1 << 64)
+        return span
+
     def read(self, storage: Storage) -> bytes | memoryview:
         if not PACK_NAME.fullmatch(self.pack):  # No stored name may reach outside the dataset.
             raise CorruptDataError(f"{storage.location} refers to {self.pack!r}, which is no pack.")
+        last_byte = self.offset + self.stored_bytes - 1
+        if self.stored_bytes > BELIEVED_BYTES and not storage.require(self.pack, last_byte, 1):
+            raise damaged(storage, self.pack, self.offset)
         stored = storage.require(self.pack, self.offset, self.stored_bytes)
         data = expand(stored, self.checksum, self.expanded_bytes)
         if data is None:
@@ -39,7 +53,11 @@ class Span(NamedTuple):
         return data
 
     def read_json(self, storage: Storage) -> Any:
-        return json.loads(bytes(self.read(storage)))
+        with self.being_parsed(storage):
+            return json.loads(bytes(self.read(storage)))
+
+    def being_parsed(self, storage: Storage) -> parsing:
+        return parsing(f"The block at byte {self.offset} of {storage.location}/{self.pack}")
 
 
 def aligned(size: int) -> int:

@@ -9,7 +9,7 @@ from batchwell.store.cells import Blobs, Bytes, Cells, Flags, allocate, starts_o
 from batchwell.store.columns.base import ColumnType
 from batchwell.store.format.blocks import expand
 from batchwell.store.format.chunks import Table, read_table, stored_type
-from batchwell.store.format.locator import REMOTE_READS
+from batchwell.store.format.locator import reads_at_once
 from batchwell.store.format.manifest import Ref, totals
 from batchwell.store.format.packs import damaged
 from batchwell.store.storage import Storage
@@ -33,6 +33,13 @@ class Scanned(NamedTuple):
 
 def scan(storage: Storage, column: ColumnType[Any], chunks: Sequence[Ref]) -> Scanned:
     """All the cells of `chunks`, checked."""
+    at_once, tables = reads_at_once(storage), dict[int, Table]()
+    # The tables come first, since they vouch for the sizes that are allocated below.
+    run_each(
+        lambda number: tables.setdefault(number, read_table(storage, column, chunks[number])),
+        range(len(chunks)),
+        at_once,
+    )
     total, record = totals(chunks), column.record
     firsts, offsets = (
         starts_of(np.array(n)).tolist() for n in zip(*map(_size, chunks), strict=True)
@@ -43,8 +50,7 @@ def scan(storage: Storage, column: ColumnType[Any], chunks: Sequence[Ref]) -> Sc
     nulls = np.zeros(total.cells, bool) if total.nulls else None
 
     def read(number: int) -> None:
-        chunk, part = chunks[number], slice(*firsts[number : number + 2])
-        table = read_table(storage, column, chunk)
+        chunk, table, part = chunks[number], tables.pop(number), slice(*firsts[number : number + 2])
         if nulls is not None and chunk.nulls:
             nulls[part] = table.nulls
         if table.facts is not None:
@@ -54,11 +60,14 @@ def scan(storage: Storage, column: ColumnType[Any], chunks: Sequence[Ref]) -> Sc
         elif chunk.bounds and (narrow := stored_type(record, chunk.bounds)) != record:
             stored = records[part] if narrow == records.dtype else np.empty(chunk.cells, narrow)
             _read_values(storage, chunk, table, stored.view(np.uint8))
-            np.add(stored, records.dtype.type(chunk.bounds[0]), records[part])
+            low, high = chunk.bounds
+            if low and stored.max() > high - low:  # The sum could wrap in a narrow `records`.
+                raise damaged(storage, chunk.span.pack, int(table.offsets[0]))
+            np.add(stored, records.dtype.type(low), records[part])
         else:
             _read_values(storage, chunk, table, records[part].reshape(-1).view(np.uint8))
 
-    run_each(read, range(len(chunks)), REMOTE_READS if storage.is_remote else 1)
+    run_each(read, range(len(chunks)), at_once)
     return Scanned(Blobs(data, starts, records) if column.varies else records, nulls)
 
 

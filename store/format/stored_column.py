@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from batchwell.store.format.definition import Definition
 from batchwell.store.format.idmap import UNSET, IdMap
 from batchwell.store.format.manifest import Ref, Run
 from batchwell.store.format.packs import PackWriter, Span
+from batchwell.store.format.parsing import expect_counts, expect_texts
 from batchwell.store.format.reader import ColumnReader
 from batchwell.store.format.steps import Steps, where
 from batchwell.store.storage import Storage
@@ -152,15 +153,22 @@ class StoredColumn:
 
     @classmethod
     def from_json(cls, storage: Storage, fields: Mapping[str, Any]) -> "StoredColumn":
-        places, stamps, basis = (
-            IdMap.from_json(storage, default, fields[name])
-            if name in fields
-            else IdMap(storage, default)
-            for name, default in _DEFAULTS.items()
-        )
-        definition = Definition(storage, fields["type"])
-        run, extras = Run.from_json(fields), (fields.get("recipe"), fields.get("index"))
-        return cls(storage, fields["key"], definition, run, places, stamps, basis, *extras)
+        definition, run = Definition(storage, fields["type"]), Run.from_json(fields)
+        in_run = partial(_within_run, sum(ref.cells for level in run for ref in level))
+        places = IdMap.from_json(storage, NOWHERE, fields.get("places"), in_run)
+        stamps, basis = (IdMap.from_json(storage, 0, fields.get(n)) for n in ("stamps", "basis"))
+        expect_texts(key := fields["key"])
+        if (recipe := fields.get("recipe")) is not None:
+            expect_texts(*recipe["inputs"], recipe["version"], recipe["transforms"])
+        if (index := fields.get("index")) is not None:
+            expect_texts(index["format"], index["metric"])
+            expect_counts(index["entries"], index["start"])
+            list(map(Span.from_json, index["spans"]))
+        return cls(storage, key, definition, run, places, stamps, basis, recipe, index)
+
+
+def _within_run(cells: int, first: Any, end: Any, place: Any) -> Any:
+    return (place == NOWHERE) | ((-first <= place) & (place <= cells - end))
 
 
 def in_order(ids: Steps) -> Steps:

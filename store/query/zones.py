@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchwell.store.cells import Flags, Ints, starts_of
+from batchwell.store.format.parsing import parsing
 from batchwell.store.query.logic import Condition, Joined
 from batchwell.store.source import Source, Zones
 
@@ -51,7 +52,9 @@ def candidates(source: Source, condition: Condition, step: int) -> Iterator[Ints
 
 def _zones(source: Source, name: str) -> Zones | None:
     """In the column's own dtype, so that a bound compares just as a cell does."""
-    if (zones := source.zones(name)) is None:
+    with parsing(f"A bound of column {name!r}"):  # No chunk has been checked against its type yet.
+        zones = source.zones(name)
+    if zones is None:
         return None
     dtype = source.schema[name].record.base
     low, high = (np.where(zones.known, side, 0).astype(dtype) for side in (zones.low, zones.high))

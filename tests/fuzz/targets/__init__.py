@@ -1,0 +1,4 @@
+CASES_IN_CI = {
+    "chunks": 100,
+    "manifests": 200,
+}
