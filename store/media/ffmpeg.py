@@ -20,6 +20,8 @@ _SELF_CONTAINED = {
     "h264,hevc,mpegvideo,wav,w64,aiff,caf,au,nistsphere,flac,mp3,aac,ac3,eac3,wv,amr",
     "protocol_whitelist": "none",
 }
+# Before version 19, PyAV refused a file whose tags are not UTF-8, unless told not to.
+_ANY_TAGS: Any = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _PARAMETERS = {
     "video": "width height pix_fmt bits_per_coded_sample color_range colorspace reorder_depth",
     "audio": "sample_rate",
@@ -41,9 +43,7 @@ def decoding() -> Iterator[None]:
 def opened(file: bytes, kind: str) -> Iterator[Any]:
     """The file's first stream of this kind, "video" or "audio". Cover art is no video."""
     try:
-        container = av.open(
-            io.BytesIO(file), "r", container_options=_SELF_CONTAINED, metadata_errors="replace"
-        )
+        container = av.open(io.BytesIO(file), "r", container_options=_SELF_CONTAINED, **_ANY_TAGS)
     except (av.FFmpegError, OSError, ValueError) as error:  # BytesIO refuses a wild seek.
         raise DataError(
             f"The file is cut off, or is not {kind} in a format that batchwell reads."

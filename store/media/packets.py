@@ -103,7 +103,7 @@ class PacketReader:
                 at += gap + size
                 if number >= run.start:
                     packet = av.Packet(size)  # A copy has the zeros after it that decoders need.
-                    packet.update(data[at - size : at])  # type: ignore[arg-type]
+                    packet.update(data[at - size : at])
                     packet.pts = number
                     yield packet
 

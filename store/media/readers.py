@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchwell.store.cells import Bytes, Ints
-from batchwell.store.errors import CorruptDataError, DataError, RowError, whole
+from batchwell.store.errors import CorruptDataError, DataError, OptionError, RowError, whole
 from batchwell.store.indexing import Many, rows_of
 from batchwell.store.media.cell import Cell, in_memory
 from batchwell.store.threads import usable_cores
@@ -134,7 +134,9 @@ class VideoReader(Reader):
     ) -> Bytes:
         """These frames, in any order and with repeats, scaled to `size`: (height, width)."""
         numbers, single = self._chosen(frames)
-        height, width = (whole("size", side, 1, 1 << 14) for side in size or self.shape[1:3])
+        if np.shape(size := self.shape[1:3] if size is None else size) != (2,):
+            raise OptionError(f"size is (height, width), not {size!r}.")
+        height, width = (whole("size", side, 1, 1 << 14) for side in size)
         out = np.empty((len(numbers), height, width, 3), np.uint8)
         for at, pixels in self._decoded(numbers, height, width, whole("threads", threads, 1, 64)):
             out[at] = pixels

@@ -26,8 +26,9 @@ def video(
     images = pictures(40) if images is None else images
     with av.open(str(path), "w", container_options=muxer or {}) as container:
         stream = container.add_stream(codec, 25, options={"g": "12", **(options or {})})
-        stream.height, stream.width = images[0].shape[:2]
-        stream.pix_fmt, stream.thread_count = pix_fmt, 1
+        context = stream.codec_context
+        context.height, context.width = images[0].shape[:2]
+        context.pix_fmt, context.thread_count = pix_fmt, 1
         if prepare:
             prepare(stream)
         for tick, image in zip(ticks or range(len(images)), images, strict=True):
@@ -65,7 +66,7 @@ def sound(seconds, rate, channels):
 def audio(path, codec, options=None, *, seconds=3, rate=48000, layout="stereo", muxer=None):
     with av.open(str(path), "w", container_options=muxer or {}) as container:
         stream = container.add_stream(codec, rate, options=options, layout=layout)
-        samples = sound(seconds, rate, stream.layout.nb_channels)
+        samples = sound(seconds, rate, stream.codec_context.layout.nb_channels)
         frame = av.AudioFrame.from_ndarray(samples.T.reshape(1, -1).copy(), "flt", layout)
         frame.sample_rate, frame.pts = rate, 0
         container.mux(stream.encode(frame) + stream.encode())

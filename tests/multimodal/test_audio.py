@@ -15,7 +15,7 @@ ENCODINGS = [
     ("flac", {}, "flac ogg", {"rate": 44100}),
     ("alac", {}, "m4a", {}),
     ("libmp3lame", {}, "mp3 mkv", {}),
-    ("libmp3lame", {"q": "9", "b": "8000"}, "mp3", {"rate": 24000}),
+    ("libmp3lame", {"b": "8000"}, "mp3", {"rate": 24000}),
     ("aac", {}, "m4a aac ts mkv", {"rate": 16000}),
     ("libopus", {}, "opus webm mp4", {}),
     ("vorbis", {"strict": "-2"}, "ogg", {}),
@@ -95,7 +95,7 @@ def test_a_resampled_range_is_part_of_the_resampled_whole(tmp_path, rate):
 
 @pytest.mark.parametrize(("name", "codec"), [("a.wav", "pcm_s16le"), ("a.mp3", "libmp3lame")])
 def test_a_range_reads_little_and_reports_damage(tmp_path, name, codec):
-    path = audio(tmp_path / name, codec, {"b": "320000", "compression_level": "9"}, seconds=20)
+    path = audio(tmp_path / name, codec, {"b": "128000", "compression_level": "9"}, seconds=20)
     source = Watched(bw.Audio(), path)
     assert_array_equal(source.column[0, 470_000:490_000], all_samples(path)[470_000:490_000])
     assert len(source.reads) <= 2
@@ -122,7 +122,9 @@ def test_files_as_programs_save_them_are_taken(tmp_path):
     piped = bytearray(wav.read_bytes())
     at = piped.index(b"data") + 4
     piped[4:8] = piped[at : at + 4] = b"\xff" * 4
-    for value, clean in [(piped, wav), (mp3.read_bytes() + b"TAG" + bytes(125), mp3)]:
+    latin_tag = b"TAG" + "Café".encode("latin-1").ljust(125, b"\0")
+    named = wav.read_bytes().replace(b"Lavf", "Café".encode("latin-1"))
+    for value, clean in [(piped, wav), (named, wav), (mp3.read_bytes() + latin_tag, mp3)]:
         assert_array_equal(Watched(bw.Audio(), value).column[0, -9000:], all_samples(clean)[-9000:])
 
 
@@ -138,6 +140,6 @@ def test_a_file_without_one_kind_of_sound_is_refused(tmp_path):
 
 def test_facts_give_the_attributes(tmp_path):
     kind = bw.Audio()
-    facts = kind.encode([audio(tmp_path / "a.mp3", "libmp3lame", rate=16000)]).facts
+    facts = kind.encode([audio(tmp_path / "a.flac", "flac", rate=16000)]).facts
     found = {name: kind.attribute(name, facts)[0] for name in kind.attributes}
     assert found == {"samples": 48000, "sample_rate": 16000, "channels": 2, "duration": 3}

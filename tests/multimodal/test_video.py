@@ -146,6 +146,8 @@ def test_frames_are_upright(tmp_path, degrees, mirrored):
     assert reader.shape == expected.shape
     assert_array_equal(reader[14:18], expected[14:18, :, :: -1 if mirrored else 1])
     assert reader.read([3], size=(20, 10)).shape == (1, 20, 10, 3)
+    with pytest.raises(bw.OptionError, match=r"size is \(height, width\), not 20"):
+        reader.read([3], size=20)
 
 
 @pytest.mark.parametrize(("codec", "suffix"), [("libx264", "mp4"), ("ffv1", "mkv")])
