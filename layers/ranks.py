@@ -41,21 +41,26 @@ def refuse_other_job(shard: object, resolved: tuple[int, int]) -> None:
         )
 
 
-def _detected_rank() -> tuple[int, int]:
+def running_job() -> tuple[str, int, int] | None:
+    """The framework that has joined this process to others, with its rank and their count."""
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():
-        return torch.get_rank(), torch.get_world_size()
+        return "torch", torch.get_rank(), torch.get_world_size()
     jax = sys.modules.get("jax")
     if jax and jax.distributed.is_initialized():
-        return jax.process_index(), jax.process_count()
+        return "jax", jax.process_index(), jax.process_count()
+    return None
+
+
+def _detected_rank() -> tuple[int, int]:
+    if job := running_job():
+        return job[1:]
     if found := _tensorflow_rank():
         return found
     for rank, count in _LAUNCHERS:
         if count in os.environ:
             ranks = _number(count)
-            if (
-                ranks > 1 and rank not in os.environ
-            ):  # As under Lightning, until its process group is up.
+            if ranks > 1 and rank not in os.environ:  # As under Lightning, until its group is up.
                 raise OptionError(
                     f"{count} is {ranks} and {rank} is not set, so this rank is unknown. Make the "
                     "loader after the job has begun, or give shard=(rank, count)."

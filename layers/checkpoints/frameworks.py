@@ -23,7 +23,7 @@ _CLASSES = [
 
 
 class Framework(Protocol):
-    """What each module here has. Only those in NAMES have `make`."""
+    """What each module here has. Only NAMES have `make`, and torch and jax `all_gather`."""
 
     def describe(self, value: Any, *, target: bool) -> Live:
         """Refuses a value that cannot be saved, or as a `target` loaded into."""
@@ -33,6 +33,9 @@ class Framework(Protocol):
 
     def fill(self, target: Any, tensor: Stored, data: Bytes) -> Any:
         """`target` with the tensor's values, or where that cannot change, an array like it."""
+
+    def all_gather(self, row: Bytes) -> Bytes:
+        """Each rank's `row`, all of one length."""
 
 
 _owners: dict[type, Framework] = {}

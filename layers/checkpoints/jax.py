@@ -89,7 +89,6 @@ def fill(target: Any, tensor: Stored, data: Bytes) -> Any:
 
 
 def all_gather(row: Bytes) -> Bytes:
-    """Each process's `row`, all of one length."""
     from jax.experimental.multihost_utils import process_allgather
 
     return np.asarray(process_allgather(row))

@@ -2,16 +2,15 @@
 
 import json
 import logging
-import sys
 import threading
 from base64 import b64decode, b64encode
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from batchwell.layers import ranks
+from batchwell.layers.checkpoints import frameworks
 from batchwell.store import errors
 from batchwell.store.cells import Bytes
 from batchwell.store.checkpoints import tree
@@ -52,18 +51,12 @@ class Job:
         return [text for _, text in reports]
 
     def _transport(self) -> Callable[[Bytes], Bytes]:
-        torch, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
-        if torch and torch.is_available() and torch.is_initialized():
-            module = import_module("batchwell.layers.checkpoints.torch")
-        elif jax and jax.distributed.is_initialized():
-            module = import_module("batchwell.layers.checkpoints.jax")
-        else:
+        if (job := ranks.running_job()) is None:
             raise OptionError(
                 f"This is rank {self.rank} of a job of {self.count}, whose ranks cannot reach each "
                 f"other: neither torch.distributed nor jax.distributed is initialised. {_ALONE}"
             )
-        all_gather: Callable[[Bytes], Bytes] = module.all_gather
-        return all_gather
+        return frameworks.named(job[0]).all_gather
 
     def _exchange(self, all_gather: Callable[[Bytes], Bytes], ours: bytes, on_time: bool) -> Any:
         complaint = f"Rank {self.rank} is waiting for every other rank to call save. {_ALONE}"

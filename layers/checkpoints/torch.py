@@ -94,7 +94,6 @@ def fill(target: torch.Tensor, tensor: Stored, data: Bytes) -> torch.Tensor:
 
 
 def all_gather(row: Bytes) -> Bytes:
-    """Each rank's `row`, all of one length."""
     if (world := dist.group.WORLD) not in _groups:
         _groups[world] = dist.new_group(backend="gloo")
     rows = np.empty((dist.get_world_size(), len(row)), np.uint8)
