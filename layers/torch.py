@@ -20,7 +20,7 @@ from batchwell.layers.engine.delivery import (
 )
 from batchwell.layers.loader import Loader
 from batchwell.layers.trainers import EpochStarts, refuse_second_sharding
-from batchwell.store.columns import Image, column_of
+from batchwell.store.columns import Image, column_names, column_of
 from batchwell.store.errors import DataError, MissingExtraError, OptionError
 from batchwell.store.images.pillow import to_8_bit
 from batchwell.store.nulls import without_nulls
@@ -50,7 +50,11 @@ def batches(
     `dtype` is that of normalised images. Iterate over the result, or give it to
     `DataLoader(batch_size=None)`. With `output`, such as `("image", "label")`, batches are tuples.
     """
-    device, recipe = torch.device(device), loader.setup.recipe
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise OptionError(f'device is such as "cpu" or "cuda:0", not {device!r}.') from error
+    recipe = loader.setup.recipe
     if dtype not in (None, *_PRECISIONS):
         raise OptionError(f"dtype is torch.float32, float16 or bfloat16, not {dtype!r}.")
     if dtype and not (recipe.normalized or recipe.has_functions):
@@ -191,7 +195,7 @@ class Samples(Dataset[Any]):
         output: Output = None,
     ) -> None:
         self.view, self.transform, self._output = View(view.source), transform, output
-        self._names = names_in(output) or list(view.schema if columns is None else columns)
+        self._names = names_in(output) or column_names(view.schema if columns is None else columns)
         kinds = {name: column_of(view.schema, name) for name in self._names if name != "_id"}
         self._images = {name for name, kind in kinds.items() if isinstance(kind, Image)}
         self._lists = {name for name, kind in kinds.items() if kind.varies} - self._images

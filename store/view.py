@@ -8,7 +8,7 @@ import numpy as np
 
 from batchwell.store.cells import Ints
 from batchwell.store.column import Column
-from batchwell.store.columns import Schema, column_of
+from batchwell.store.columns import Schema, column_names, column_of
 from batchwell.store.concatenation import concatenate
 from batchwell.store.errors import OptionError
 from batchwell.store.indexing import Many, rows_of
@@ -86,10 +86,7 @@ class View:
 
     def select(self, columns: Sequence[str]) -> "View":
         """The same rows with only these columns."""
-        names = list(columns) if np.iterable(columns) and not isinstance(columns, str) else []
-        if not names or not all(isinstance(name, str) for name in names):
-            raise OptionError(f"columns is a list of one or more names, not {columns!r}.")
-        schema = {name: column_of(self.schema, name) for name in names}
+        schema = {name: column_of(self.schema, name) for name in column_names(columns)}
         return View(Selection(self.source, np.arange(len(self)), schema), splits=self.splits)
 
     def search(

@@ -1,6 +1,6 @@
 """Column types. Each owns its checks, its encoding and its decoding."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from batchwell.store.columns.array import Array
@@ -46,6 +46,15 @@ def check_schema(schema: Schema) -> None:
             raise OptionError(f"A column's name is text that does not start with _, not {name!r}.")
         if type(column) not in _TYPES.values():
             raise OptionError(f"Column {name!r} needs a type such as bw.Text(), not {column!r}.")
+
+
+def column_names(columns: Iterable[str]) -> list[str]:
+    """The option `columns` as a list."""
+    is_many = isinstance(columns, Iterable) and not isinstance(columns, str)
+    names = list(columns) if is_many else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise OptionError(f"columns is a list of one or more names, not {columns!r}.")
+    return names
 
 
 def column_of(schema: Schema, name: str) -> ColumnType[Any]:

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from batchwell.store.cells import Blobs, Records
 from batchwell.store.columns.array import Array
 from batchwell.store.columns.base import FileType, Values, as_numpy, wrong_kind
-from batchwell.store.columns.strings import file_bytes
+from batchwell.store.columns.strings import from_file
 from batchwell.store.errors import DataError, one_of
 from batchwell.store.images import masks
 from batchwell.store.images.cell import Stored
@@ -93,14 +92,7 @@ class Mask(FileType):
             return masks.stored(b"", self.checked(value))
         from batchwell.store.images.pillow import indices
 
-        path = Path(value) if isinstance(value, str | os.PathLike) else None
-        file = file_bytes(path or value, "a mask")
-        try:
-            return masks.stored(file, self.checked(indices(file)))
-        except DataError as error:
-            if path is None:
-                raise
-            raise error.within(str(path)) from error.__cause__
+        return from_file(value, "a mask", lambda f: masks.stored(f, self.checked(indices(f))))
 
 
 def _is_file(value: object) -> bool:

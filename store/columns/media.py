@@ -1,8 +1,6 @@
 """What columns of video and of audio share."""
 
-import os
 from abc import abstractmethod
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +8,7 @@ from numpy.typing import NDArray
 
 from batchwell.store.cells import Blobs, Records
 from batchwell.store.columns.base import MAX_VALUE_BYTES, FileType, Values
-from batchwell.store.columns.strings import file_bytes
+from batchwell.store.columns.strings import from_file
 from batchwell.store.errors import DataError
 from batchwell.store.media.cell import Stored
 from batchwell.store.media.readers import Reader
@@ -32,7 +30,8 @@ class MediaType(FileType):
         return facts[name]
 
     def encode(self, values: Values) -> Blobs:
-        stored = [self._store(value) for value in values]
+        files = (value.raw() if isinstance(value, Reader) else value for value in values)
+        stored = [from_file(file, "a path or a file's bytes", self._store) for file in files]
         # Joining each file to its tail first would hold it in memory once more.
         halves = self._blobs([half for one in stored for half in (one.file, one.tail)])
         facts = np.array([one.facts for one in stored], self.record)
@@ -50,17 +49,8 @@ class MediaType(FileType):
     @abstractmethod
     def _index(self, file: bytes) -> Stored: ...
 
-    def _store(self, value: Any) -> Stored:
-        path = Path(value) if isinstance(value, str | os.PathLike) else None
-        if isinstance(value, Reader):
-            value = value.raw()
-        file = file_bytes(path or value, "a path or a file's bytes")
-        try:
-            stored = self._index(file) if len(file) < MAX_VALUE_BYTES else None
-            if stored is None or stored.facts["size"] > MAX_VALUE_BYTES:
-                raise DataError("With its index, the file is past the limit of 2 GiB.")
-        except DataError as error:
-            if path is None:
-                raise
-            raise error.within(str(path)) from error.__cause__
+    def _store(self, file: bytes) -> Stored:
+        stored = self._index(file) if len(file) < MAX_VALUE_BYTES else None
+        if stored is None or stored.facts["size"] > MAX_VALUE_BYTES:
+            raise DataError("With its index, the file is past the limit of 2 GiB.")
         return stored

@@ -2,13 +2,16 @@
 
 import errno
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from batchwell.store.cells import Blobs
 from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, FileType, Values, wrong_kind
 from batchwell.store.errors import DataError, StorageError
+
+T = TypeVar("T")
 
 _BAD_PATH = {
     errno.ENOENT,
@@ -54,6 +57,18 @@ class Bytes(FileType):
 
     def file(self, data: memoryview, facts: Any) -> bytes:
         return data.tobytes()
+
+
+def from_file(value: Any, expected: str, make: Callable[[bytes], T]) -> T:
+    """`make` of a file, given as its bytes or its path. A refusal names the path."""
+    path = Path(value) if isinstance(value, str | os.PathLike) else None
+    file = file_bytes(path or value, expected)
+    try:
+        return make(file)
+    except DataError as error:
+        if path is None:
+            raise
+        raise error.within(str(path)) from error.__cause__
 
 
 def file_bytes(value: object, expected: str) -> bytes:

@@ -17,13 +17,14 @@ import numpy as np
 
 from batchwell.store.cells import Ints
 from batchwell.store.columns import Audio, ColumnType, Image, Label, Mask, Text, Timestamp, Video
-from batchwell.store.columns.base import FileType
+from batchwell.store.columns.base import FileType, Values
 from batchwell.store.errors import DataError, OptionError
 from batchwell.store.export.file_names import suffix_of
+from batchwell.store.indexing import runs
 from batchwell.store.nulls import around_nulls
 from batchwell.store.progress import Advance
 from batchwell.store.sizes import parse_size
-from batchwell.store.source import Source
+from batchwell.store.source import Source, naming_the_row
 from batchwell.store.sources.members import Kind, column_name, kind_of
 from batchwell.store.threads import map_in_order
 
@@ -48,8 +49,7 @@ class WebDatasetShards:
             raise OptionError(f'shard_size is a size such as "1GB", not {self.shard_size!r}.')
         maker = _Maker(source)
         row_bytes = sum(map(source.row_bytes, source.schema))
-        size = min(STEP_BYTES // (row_bytes + 1) + 1, STEP_ROWS)
-        steps = (np.arange(at, min(at + size, len(source))) for at in range(0, len(source), size))
+        steps = runs(len(source), min(STEP_BYTES // (row_bytes + 1) + 1, STEP_ROWS))
         with closing(map_in_order(maker.samples, steps)) as made:
             samples = chain.from_iterable(made)
             for number, first in enumerate(samples):
@@ -88,10 +88,7 @@ class _Maker:
     def samples(self, rows: Ints) -> list[bytes]:
         source, digits = self._source, max(len(str(len(self._source))), 9)
         keys = source.read("key", rows) if self._keeps_keys else [f"{r:0{digits}}" for r in rows]
-        columns = [
-            around_nulls(source.nulls(name, rows), rows, partial(self._members, name))
-            for name in self._columns
-        ]
+        columns = [self._column(name, rows) for name in self._columns]
         samples = []
         for row, key, *members in zip(rows.tolist(), keys, *columns, strict=True):
             pieces = [_packed(f"{key}.{member[0]}", member[1]) for member in members if member]
@@ -100,6 +97,10 @@ class _Maker:
                 raise DataError(f"Cannot export {source.describe(row)}: {problem}.")
             samples.append(b"".join(chain.from_iterable(pieces)))
         return samples
+
+    def _column(self, name: str, rows: Ints) -> Values:
+        read = partial(naming_the_row, self._source, name, partial(self._members, name))
+        return around_nulls(self._source.nulls(name, rows), rows, read)
 
     def _members(self, name: str, rows: Ints) -> list[tuple[str, bytes]]:
         """The extension and the contents of each value."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from batchwell.store.checked import checked
-from batchwell.store.columns import Label, Schema
+from batchwell.store.columns import Label, Schema, column_names
 from batchwell.store.errors import NotFoundError, OptionError
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import Source
@@ -22,8 +22,9 @@ from batchwell.store.sources.key_values import find_database
 from batchwell.store.sources.label_file import read_lines
 from batchwell.store.sources.list_file import is_list, parse_list
 from batchwell.store.sources.selection_file import is_selection, read_selection
+from batchwell.store.sources.shards import holds_shards
 from batchwell.store.sources.spelling import class_name
-from batchwell.store.sources.webdataset import WebDataset, holds_shards
+from batchwell.store.sources.webdataset import WebDataset
 from batchwell.store.storage import Storage, storage_at
 from batchwell.store.tables.table import Wanted
 from batchwell.store.view import View
@@ -51,6 +52,7 @@ def open_source(
 
     `output` is a folder that is about to be written, and so is not data.
     """
+    columns = None if columns is None else column_names(columns)
     asked = _Asked(labels, classes, columns, schema, output)
     if isinstance(path, View | Source):
         asked.only()
@@ -84,7 +86,9 @@ class _Asked(NamedTuple):
 
     def only(self, *options: str) -> None:
         """Refuses the other options, which a reader would ignore."""
-        _refuse(**{name: getattr(self, name) for name in _OWNERS if name not in options})
+        for name, owner in _OWNERS.items():
+            if name not in options and getattr(self, name) is not None:
+                raise OptionError(f"{name} goes with {owner}, and this source is not one.")
 
     def of_table(self) -> Wanted:
         self.only("classes", "columns", "schema")
@@ -94,7 +98,7 @@ class _Asked(NamedTuple):
 
 
 def _in_memory(data: object, wanted: Wanted) -> Source:
-    if huggingface.is_theirs(data):
+    if huggingface.is_huggingface(data):
         return huggingface.from_huggingface(data, wanted)
     table = tables.in_memory(data, wanted)
     return from_items(data, wanted) if table is None else table
@@ -109,14 +113,14 @@ def _selection(root: Path, asked: _Asked) -> Source | None:
 
 def _table(root: Path, asked: _Asked) -> Source | None:
     if not root.exists():
-        return _shards(root, asked) if glob.has_magic(str(root)) else None
+        return _parquet(root, asked) if glob.has_magic(str(root)) else None
     # A label file says what to read, even of a folder export.
     if not tables.is_table(root) or (asked.labels is not None and root.is_dir()):
         return None
     return tables.on_disk(root, asked.of_table())
 
 
-def _shards(root: Path, asked: _Asked) -> Source | None:
+def _parquet(root: Path, asked: _Asked) -> Source | None:
     files, folder = tables.shards_at(root)
     return tables.from_shards(files, folder, asked.of_table()) if files else None
 
@@ -139,9 +143,8 @@ def _folder(root: Path, asked: _Asked) -> Source | None:
     """Its images; or its Parquet files, if it has no images or a table's options are given."""
     if not root.is_dir():
         return None
-    if (asked.columns, asked.schema) != (None, None) and (
-        table := _shards(root, asked)
-    ) is not None:
+    wants_table = asked.columns is not None or asked.schema is not None
+    if wants_table and (table := _parquet(root, asked)) is not None:
         return table
     asked.only("labels", "classes")
     fixed = None if asked.classes is None else _fixed(asked.classes)
@@ -150,7 +153,7 @@ def _folder(root: Path, asked: _Asked) -> Source | None:
     try:
         return class_folders(root, fixed, asked.output)
     except NotFoundError:
-        if (table := _shards(root, asked)) is None:
+        if (table := _parquet(root, asked)) is None:
             raise
     return table
 
@@ -165,12 +168,6 @@ def dataset_in(storage: Storage) -> Snapshot | None:
         return Snapshot.open(storage)
     except NotFoundError:
         return None
-
-
-def _refuse(**options: object) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise OptionError(f"{name} goes with {_OWNERS[name]}, and this source is not one.")
 
 
 def _fixed(classes: Sequence[str]) -> Label:

@@ -19,6 +19,9 @@ from batchwell.store.errors import DataError, OptionError
 from batchwell.store.sources.listing import is_image_name
 from batchwell.store.tables.table import UNTYPED, Field, Kind, Table, Wanted, is_file_record
 
+_EXACT_FLOATS = 2**53
+"""float64 holds every integer up to this."""
+
 
 class Held(Field):
     """An array of values, or of objects. Under a `Label` with names, numbers stand for those."""
@@ -176,7 +179,7 @@ def _of_numbers(values: list[Any], types: set[type]) -> Kind:
     integers = [int(value) for value in values if isinstance(value, wholes)] if wholes else [0]
     low, high = min(integers), max(integers)
     if len(wholes) < len(types):
-        return Array("float64") if max(-low, high) <= 2**53 else Json()
+        return Array("float64") if max(-low, high) <= _EXACT_FLOATS else Json()
     if low >= -(2**63) and high < 2**63:
         return Array("int64")
     return Array("uint64") if low >= 0 and high < 2**64 else Json()
@@ -196,5 +199,15 @@ def _of_arrays(values: list[Any]) -> Kind:
     sides = [(s[0] or None) if len(set(s)) == 1 else None for s in zip(*shapes, strict=True)]
     if len(filled) < len(layouts):
         sides[0] = None
-    dtype = np.result_type(*dtypes)
-    return Array(dtype, tuple(sides))
+    kind: Kind = Array(np.result_type(*dtypes))
+    if kind == Array("float64") and any(map(_may_have_large_integers, values)):
+        numbers = [number for value in values for number in as_numpy(value, object).flat]
+        kind = _of_numbers(numbers, set(map(type, numbers)))
+    return Array(kind.dtype, tuple(sides)) if isinstance(kind, Array) else kind
+
+
+def _may_have_large_integers(value: Any) -> bool:
+    """numpy rounds them beside a float, and one past int64 beside a smaller one."""
+    array = np.asarray(value)
+    is_floats = array.dtype.kind == "f" and is_array(value)
+    return not is_floats and bool((np.abs(array) >= _EXACT_FLOATS).any())

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchwell.store.cells import Ints, starts_of
-from batchwell.store.columns import Array, check_schema
+from batchwell.store.columns import Array, check_schema, column_names
 from batchwell.store.errors import (
     ColumnError,
     DataError,
@@ -40,8 +40,7 @@ class Hdf5Source(Source):
     def __init__(
         self, path: str | os.PathLike[str], *, columns: Sequence[str] | None = None
     ) -> None:
-        if columns is not None and (isinstance(columns, str) or not columns):
-            raise OptionError(f"columns is a list of the datasets' names, not {columns!r}.")
+        columns = None if columns is None else column_names(columns)
         self._files = hdf5_files(Path(path).expanduser().absolute())
         counts, schemas = zip(*(_layout(file, columns) for file in self._files), strict=True)
         self._starts = starts_of(np.array(counts))

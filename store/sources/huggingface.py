@@ -16,10 +16,10 @@ from batchwell.store.tables.table import Field, Kind, Table, Wanted
 _CLASSES = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
 
 
-def is_theirs(value: object) -> bool:
+def is_huggingface(value: object) -> bool:
     module = sys.modules.get("datasets")  # It may also be the user's own datasets.py.
-    ours = hasattr(module, "IterableDatasetDict")
-    return ours and isinstance(value, tuple(getattr(module, name) for name in _CLASSES))
+    is_theirs = hasattr(module, "IterableDatasetDict")
+    return is_theirs and isinstance(value, tuple(getattr(module, name) for name in _CLASSES))
 
 
 def from_huggingface(dataset: Any, wanted: Wanted) -> Source:

@@ -54,7 +54,7 @@ def keys_of(first: Fields, known: Fields, wanted: Wanted) -> dict[str, Any]:
         picked = wanted.among(list(map(str, keys)), "The items")
         return {name: keys[at] for name, at in picked.items()}
     names = _default_names(list(first.values())) if wanted.columns is None else wanted.columns
-    if not isinstance(names, str) and len(names) != len(first):
+    if len(names) != len(first):
         raise OptionError(f"columns has {len(names)} names, and an item has {len(first)} values.")
     if wanted.columns is None and names == ["text"]:
         raise OptionError(

@@ -1,30 +1,19 @@
-"""Finds the tar files that a pattern or a folder stands for, and streams remote ones."""
+"""Finds the tar files that a pattern or a folder stands for."""
 
 import math
-import os
 import re
-from collections import OrderedDict
-from collections.abc import Sequence
-from concurrent.futures import Future
-from functools import partial
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
 
-from batchwell.store.cells import Ints, starts_of
 from batchwell.store.errors import DataError, NotFoundError, OptionError
 from batchwell.store.sources.listing import is_image_name
-from batchwell.store.sources.tar import REMOTE_WINDOW_BYTES
 from batchwell.store.storage import LocalStorage, Storage
-from batchwell.store.storage.runtime import in_background
-from batchwell.store.threads import ProcessLock, usable_cores
 
 MAX_SHARDS = 1_000_000
-WINDOWS_AHEAD = 6
 
 _SHARD = re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz)\}?$", re.IGNORECASE)
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{}]*,[^{}]*)\}")
-_lock = ProcessLock()
 
 
 def holds_shards(storage: Storage) -> bool:
@@ -55,7 +44,12 @@ def find_shards(storage: Storage) -> tuple[Storage, list[str]]:
         names = [name for name in (storage.names() if listable else ()) if "/" not in name]
     if not (names := [name for name in names if _SHARD.search(name) and name[0] != "."]):
         raise NotFoundError(f"There is no dataset at {storage.location}, and no .tar file.")
-    return storage, sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    return storage, by_number(names)
+
+
+def by_number(names: Iterable[str]) -> list[str]:
+    """Sorted, with part-2 before part-10."""
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(20), name), name))
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -81,49 +75,3 @@ def expand_braces(pattern: str) -> list[str]:
         raise OptionError(f"{pattern} names more than the limit of {MAX_SHARDS:,} shards.")
     texts = ([str(item).zfill(width) for item in items] for items, width in choices)
     return list(map("".join, product(*texts)))
-
-
-class Stream:
-    """Reads remote shards in large windows, ahead of readers that go through them in order."""
-
-    def __init__(self, storage: Storage, names: Sequence[str], sizes: Ints) -> None:
-        self._storage, self._names = storage, names
-        self._kept = WINDOWS_AHEAD + 2 * usable_cores()
-        self._firsts = starts_of(-(-sizes // REMOTE_WINDOW_BYTES))
-        # A forked child would wait for ever on the reads that its parent began.
-        self._windows: OrderedDict[tuple[int, int], Future[bytes]] = OrderedDict()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_windows": OrderedDict()}
-
-    def read(self, shard: int, offset: int, size: int) -> bytes:
-        """Short where the shard ends."""
-        pieces = []
-        while size:
-            index, start = divmod(offset, REMOTE_WINDOW_BYTES)
-            piece = self._window(int(self._firsts[shard]) + index)[start : start + size]
-            if not piece:
-                break
-            pieces.append(piece)
-            offset, size = offset + len(piece), size - len(piece)
-        return b"".join(pieces)
-
-    def _window(self, number: int) -> bytes:
-        process = os.getpid()
-        with _lock:
-            for ahead in range(number, min(number + WINDOWS_AHEAD + 1, self._firsts[-1])):
-                if (process, ahead) not in self._windows:
-                    self._windows[process, ahead] = in_background(partial(self._fetch, ahead))
-                self._windows.move_to_end((process, ahead))
-            window = self._windows[process, number]
-            while len(self._windows) > self._kept:
-                self._windows.popitem(last=False)
-        if window.exception():
-            with _lock:
-                self._windows.clear()  # The next read tries again.
-        return window.result()
-
-    def _fetch(self, number: int) -> bytes:
-        shard = int(self._firsts.searchsorted(number, "right")) - 1
-        offset = int(number - self._firsts[shard]) * REMOTE_WINDOW_BYTES
-        return self._storage.require(self._names[shard], offset, REMOTE_WINDOW_BYTES)

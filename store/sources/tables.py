@@ -2,13 +2,13 @@
 
 import glob
 import json
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from batchwell.store.errors import DataError
 from batchwell.store.sources.csv_table import from_csv
 from batchwell.store.sources.frames import from_dict, from_pandas, is_pandas
+from batchwell.store.sources.shards import by_number
 from batchwell.store.tables.table import Table, Wanted, described_type
 
 TABLE_NAME, TYPES_NAME = "metadata.csv", "metadata.types.json"
@@ -56,12 +56,7 @@ def shards_at(path: Path) -> tuple[list[Path], Path]:
     names = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 It skips the hidden.
     # Spark keeps unfinished files under _temporary.
     kept = (n for n in names if n.lower().endswith(_PARQUET) and "_temporary" not in Path(n).parts)
-    return [folder / name for name in _by_number(kept) if (folder / name).is_file()], folder
-
-
-def _by_number(names: Iterable[str]) -> list[str]:
-    """Sorted, with part-2 before part-10."""
-    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(20), name), name))
+    return [folder / name for name in by_number(kept) if (folder / name).is_file()], folder
 
 
 def from_shards(files: list[Path], folder: Path, wanted: Wanted) -> Table:

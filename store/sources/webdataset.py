@@ -14,14 +14,13 @@ from batchwell.store.nulls import around_nulls
 from batchwell.store.source import Source, digest, naming_the_row
 from batchwell.store.sources.members import value_of
 from batchwell.store.sources.shard_index import ShardIndex, columns_of
-from batchwell.store.sources.shards import Stream, find_shards, holds_shards
+from batchwell.store.sources.shard_stream import Stream
+from batchwell.store.sources.shards import find_shards
 from batchwell.store.sources.tar import Archive
 from batchwell.store.storage import LocalStorage, Storage
 from batchwell.store.storage.base import Ranges
 from batchwell.store.storage.runtime import run_each
 from batchwell.store.threads import usable_cores
-
-__all__ = ["WebDataset", "holds_shards"]
 
 REMOTE_SCANS = 8
 STREAMED_ROW_BYTES = 256 << 10

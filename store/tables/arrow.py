@@ -12,10 +12,12 @@ from batchwell.store.columns import Array, Json, Label, Text, Timestamp
 from batchwell.store.columns.base import FileType
 from batchwell.store.errors import DataError
 from batchwell.store.source import Source, naming_the_row
-from batchwell.store.tables.arrow_types import TYPE_KEY, array_of, arrow_type, pa
+from batchwell.store.tables.arrow_types import TYPE_KEY, array_of, arrow_type, is_utf8, pa
 from batchwell.store.tables.steps import chosen, steps
 from batchwell.store.tables.table import Kind
 from batchwell.store.threads import map_in_order
+
+_SURROGATE = "has a lone surrogate, which Arrow cannot hold."
 
 
 def to_table(source: Source, columns: Sequence[str] | None = None) -> "pa.Table":
@@ -32,10 +34,15 @@ def to_reader(source: Source, columns: Sequence[str] | None = None) -> "pa.Recor
 
 
 def schema_of(source: Source, columns: Sequence[str] | None) -> "pa.Schema":
-    return pa.schema(
-        pa.field(name, arrow_type(kind), metadata={TYPE_KEY: json.dumps(kind.to_json())})
-        for name, kind in chosen(source, columns).items()
-    )
+    return pa.schema(_field(name, kind) for name, kind in chosen(source, columns).items())
+
+
+def _field(name: str, kind: Kind) -> "pa.Field":
+    try:
+        pa.array([name, *(kind.names if isinstance(kind, Label) else ())], pa.string())
+    except UnicodeEncodeError as error:
+        raise DataError(f"Column {name!r}: The name {error.object!r} {_SURROGATE}") from None
+    return pa.field(name, arrow_type(kind), metadata={TYPE_KEY: json.dumps(kind.to_json())})
 
 
 def batches(source: Source, schema: "pa.Schema") -> Generator["pa.RecordBatch", None, None]:
@@ -78,10 +85,8 @@ def _from_cells(kind: Kind, cells: Any) -> "pa.Array":
     blobs = cells if isinstance(kind, Text | Json) else Json().encode(kind.originals(cells))
     buffers = [None, *map(pa.py_buffer, (starts_of(blobs.facts["size"]), blobs.end_to_end()))]
     texts = pa.Array.from_buffers(pa.large_string(), len(blobs), buffers)
-    try:
-        texts.validate(full=True)
-    except pa.ArrowInvalid:
-        raise DataError("The text has a lone surrogate, which Arrow cannot hold.") from None
+    if not is_utf8(texts):
+        raise DataError(f"The text {_SURROGATE}")
     return texts
 
 

@@ -25,7 +25,7 @@ from batchwell.store.tables.arrow_types import (
     plain_type,
 )
 from batchwell.store.tables.arrow_values import cells_of, values_of
-from batchwell.store.tables.table import Field, Kind, Table, Wanted
+from batchwell.store.tables.table import UNTYPED, Field, Kind, Table, Wanted
 from batchwell.store.threads import ProcessLock
 
 Load: TypeAlias = Callable[[int], "pa.Array"]
@@ -54,7 +54,10 @@ class ArrowField(Field):
 
     def guess(self) -> Kind:
         pieces = map(self._piece, range(len(self._starts) - 1))
-        return self._declared or guessed_type(self._arrow, pieces)
+        try:
+            return self._declared or guessed_type(self._arrow, pieces)
+        except UnicodeDecodeError as error:
+            raise DataError(f"The category {error.object!r} is not UTF-8. {UNTYPED}") from None
 
     def nulls(self, rows: Ints) -> Flags | None:
         nulls = None
@@ -126,6 +129,13 @@ def from_arrow(table: Any, wanted: Wanted) -> Table:
     except pa.ArrowException as error:
         raise OptionError(f"This {type(table).__name__} is not a table: {error}") from error
     picked = wanted.among(reader.schema.names, "The table")
+    # Polars would hand over the addresses of its Python objects, as bytes.
+    dtypes = list(map(str, getattr(table, "dtypes", ())))
+    if opaque := [name for name, at in picked.items() if dtypes[at : at + 1] == ["Object"]]:
+        raise DataError(
+            f"Column {opaque[0]!r} holds Python objects, which Arrow cannot carry. Give a dict "
+            "of the columns instead, such as frame.to_dict()."
+        )
     batches = _batches(reader, list(picked.values()))
     held, size = [], 0
     for batch in batches:

@@ -1,9 +1,13 @@
 """Which Arrow type holds each column type, and the other way round."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from batchwell.store.cells import Ints
 from batchwell.store.columns import (
     Array,
     Audio,
@@ -65,12 +69,24 @@ def is_text(arrow: "pa.DataType") -> bool:
     return arrow in _TEXT
 
 
+def is_utf8(texts: "pa.Array") -> bool:
+    """Arrow takes its text on trust, even from a file."""
+    try:
+        texts.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
 def plain_type(arrow: "pa.DataType") -> "pa.DataType":
-    """`arrow` without views, which most of Arrow's functions do not take."""
+    """`arrow` without views, which most of Arrow's functions do not take.
+
+    Nor has it narrow indices, which could not number the categories of several pieces together.
+    """
     if arrow in (pa.string_view(), pa.binary_view()):
         return pa.large_string() if arrow == pa.string_view() else pa.large_binary()
     if isinstance(arrow, pa.DictionaryType):
-        return pa.dictionary(arrow.index_type, plain_type(arrow.value_type), arrow.ordered)
+        return pa.dictionary(pa.int32(), plain_type(arrow.value_type), arrow.ordered)
     if isinstance(arrow, pa.StructType):
         return pa.struct([field.with_type(plain_type(field.type)) for field in arrow])
     if is_list(arrow) and (inner := plain_type(arrow.value_type)) != arrow.value_type:
@@ -115,8 +131,8 @@ def guessed_type(arrow: "pa.DataType", arrays: Iterable["pa.Array"]) -> Kind:
     """The type for a column of `arrow`. Its `arrays` are read only where they decide."""
     if isinstance(arrow, pa.DictionaryType):
         if not is_text(arrow.value_type):
-            whole = pa.types.is_integer(arrow.value_type)
-            return Label(grow=False) if whole else guessed_type(arrow.value_type, arrays)
+            whole, values = pa.types.is_integer(arrow.value_type), (a.dictionary for a in arrays)
+            return Label(grow=False) if whole else guessed_type(arrow.value_type, values)
         names = dict.fromkeys(name for one in arrays for name in one.dictionary.to_pylist())
         return Label([name for name in names if name is not None], grow=True)
     if isinstance(arrow, pa.BaseExtensionType):
@@ -143,10 +159,16 @@ def guessed_type(arrow: "pa.DataType", arrays: Iterable["pa.Array"]) -> Kind:
 
 def _of_extension(arrow: Any, arrays: Iterable["pa.Array"]) -> Kind:
     if isinstance(arrow, pa.FixedShapeTensorType):
-        return Array(arrow.value_type.to_pandas_dtype(), tuple(arrow.shape))
+        return Array(arrow.value_type.to_pandas_dtype(), tensor_layout(arrow).shape)
     known: dict[str, Kind] = {"arrow.json": Json(), "arrow.uuid": Text()}
     storage = (array.storage for array in arrays)
     return known.get(arrow.extension_name) or guessed_type(arrow.storage_type, storage)
+
+
+def tensor_layout(arrow: "pa.FixedShapeTensorType") -> Ints:
+    """In the shape that a tensor reads as, where each of its numbers is stored."""
+    places = np.arange(math.prod(arrow.shape)).reshape(arrow.shape)
+    return places.transpose(arrow.permutation) if arrow.permutation else places
 
 
 def _of_numbers(arrow: "pa.DataType") -> Array | None:

@@ -13,7 +13,16 @@ from batchwell.store.cells import Blobs, Cells, allocate
 from batchwell.store.columns import Array, Label, Text, Timestamp
 from batchwell.store.columns.base import MAX_VALUE_BYTES, FileType, Values
 from batchwell.store.errors import DataError
-from batchwell.store.tables.arrow_types import array_of, is_list, is_number, is_text, pa, pc
+from batchwell.store.tables.arrow_types import (
+    array_of,
+    is_list,
+    is_number,
+    is_text,
+    is_utf8,
+    pa,
+    pc,
+    tensor_layout,
+)
 from batchwell.store.tables.cell_text import from_json
 from batchwell.store.tables.table import Kind
 
@@ -37,7 +46,7 @@ def cells_of(array: "pa.Array", kind: Kind) -> Cells | None:
         numbers = pc.index_in(array.dictionary, pa.array(kind.names, array.type.value_type))
         numbers = numbers.take(array.indices)
         return None if numbers.null_count else np.array(numbers, np.int64)
-    if not isinstance(kind, Text) or not is_text(array.type):
+    if not isinstance(kind, Text) or not is_text(array.type) or not is_utf8(array):
         return None
     array = array.cast(pa.large_string())
     _, offsets, data = array.buffers()
@@ -53,11 +62,11 @@ def _bare(array: "pa.Array") -> "pa.Array":
     if isinstance(array, pa.DictionaryArray):
         return array.dictionary_decode()
     if isinstance(array, pa.FixedShapeTensorArray):
-        if not len(array):
-            return array.storage
-        tensors = array.to_numpy_ndarray()
-        array = pa.array(tensors.reshape(-1))
-        for side in tensors.shape[:0:-1]:
+        layout, rows = tensor_layout(array.type), np.arange(len(array))
+        array = array.storage.flatten()
+        if not layout.flags.c_contiguous:
+            array = array.take(np.add.outer(rows * layout.size, layout).ravel())
+        for side in reversed(layout.shape):
             array = pa.FixedSizeListArray.from_arrays(array, side)
     if not isinstance(array, pa.ExtensionArray):
         return array

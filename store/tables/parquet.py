@@ -11,9 +11,9 @@ import numpy as np
 
 from batchwell.store.cells import starts_of
 from batchwell.store.columns import Label
-from batchwell.store.errors import DataError, Error, StorageError
+from batchwell.store.errors import DataError, Error, OptionError, StorageError
 from batchwell.store.tables.arrow_source import MEMORY_BYTES, ArrowField
-from batchwell.store.tables.arrow_types import declared_types, pa, pq
+from batchwell.store.tables.arrow_types import declared_types, pa, plain_type, pq
 from batchwell.store.tables.table import Kind, Table, Wanted
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
@@ -26,15 +26,11 @@ def from_parquet(files: Sequence[Path], folder: Path, wanted: Wanted) -> Table:
     later = dict.fromkeys(name for shard in shards[1:] for name in shard.headings)
     headings = headings + [name for name in later if name not in shards[0].types]
     picked, groups = wanted.among(headings, title), _Groups(shards)
-    fields = {
-        name: ArrowField(
-            *_common(shards, headings[at]),
-            groups.starts,
-            partial(groups.load, headings[at]),
-            MEMORY_BYTES // len(picked),
-        )
-        for name, at in picked.items()
-    }
+    fields = {}
+    for name, at in picked.items():
+        arrow, declared = _common(shards, headings[at])
+        load = partial(groups.load, headings[at], plain_type(arrow))
+        fields[name] = ArrowField(arrow, declared, groups.starts, load, MEMORY_BYTES // len(picked))
     length = int(groups.starts[-1])
     return Table(fields, length, wanted.schema, title=title, place=groups.place, folder=folder)
 
@@ -79,9 +75,16 @@ class _Groups:
         lengths = [shard.metadata.row_group(at).num_rows for shard, at in self._groups]
         self.starts = starts_of(np.array(lengths, np.int64))
 
-    def load(self, name: str, number: int) -> "pa.Array":
+    def load(self, name: str, arrow: "pa.DataType", number: int) -> "pa.Array":
         shard, group = self._groups[number]
-        return shard.load(name, group)
+        piece = shard.load(name, group)
+        try:
+            return piece if piece.type == arrow else piece.cast(arrow)
+        except pa.ArrowException as error:  # Not a DataError: the group's other rows are good.
+            raise OptionError(
+                f"Column {name!r} of {shard.path} does not fit {arrow}, which the other files "
+                f"need: {error}. Read that file alone, or leave the column out of columns."
+            ) from error
 
     def place(self, row: int) -> str:
         number = int(self.starts.searchsorted(row, "right")) - 1

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
 from batchwell.store.cells import Ints
-from batchwell.store.columns import Array, Schema, column_of
+from batchwell.store.columns import Array, Schema, column_names, column_of
 from batchwell.store.errors import OptionError
+from batchwell.store.indexing import runs
 from batchwell.store.source import Source
 
 STEP_ROWS, STEP_BYTES = 1 << 17, 8 << 20
@@ -16,7 +15,7 @@ def chosen(source: Source, columns: Sequence[str] | None) -> Schema:
     """The types of `columns`, which may include `_id`; or of all."""
     if columns is None:
         return source.schema
-    if isinstance(columns, str) or not len(columns) or len(set(columns)) < len(columns):
+    if len(set(columns := column_names(columns))) < len(columns):
         raise OptionError(f"columns is a list of different columns' names, not {columns!r}.")
     known = {**source.schema, "_id": Array("int64")}
     return {name: column_of(known, name) for name in columns}
@@ -25,5 +24,4 @@ def chosen(source: Source, columns: Sequence[str] | None) -> Schema:
 def steps(source: Source, columns: Iterable[str], *, growth: int = 1) -> Iterator[Ints]:
     """Runs of all the rows, of bounded size even once each has taken `growth` times its bytes."""
     row_bytes = sum(8 if name == "_id" else source.row_bytes(name) for name in columns)
-    size = min(STEP_BYTES // (row_bytes * growth + 1) + 1, STEP_ROWS)
-    return (np.arange(at, min(at + size, len(source))) for at in range(0, len(source), size))
+    return runs(len(source), min(STEP_BYTES // (row_bytes * growth + 1) + 1, STEP_ROWS))

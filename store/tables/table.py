@@ -24,7 +24,8 @@ from batchwell.store.columns import (
     type_from_json,
 )
 from batchwell.store.columns.base import FileType, Values
-from batchwell.store.errors import ColumnError, DataError, OptionError, suggest
+from batchwell.store.errors import ColumnError, DataError, suggest
+from batchwell.store.indexing import runs
 from batchwell.store.nulls import around_nulls, each_of
 from batchwell.store.source import Source, digest, naming_the_row
 
@@ -64,8 +65,6 @@ class Wanted(NamedTuple):
 
     def among(self, headings: Sequence[str], title: str) -> dict[str, int]:
         """The name and position of each column to read."""
-        if self.columns is not None and (isinstance(self.columns, str) or not len(self.columns)):
-            raise OptionError(f"columns is a list of the columns' names, not {self.columns!r}.")
         if self.schema not in (None, {}):
             check_schema(self.schema or {})
         if not (names := [_name(heading, at, headings) for at, heading in enumerate(headings)]):
@@ -116,12 +115,9 @@ class Table(Source):
     @cached_property
     def identity(self) -> str:
         """Covers the columns, the length, and the first and last rows. It opens no listed file."""
-        ends = np.r_[: min(16, len(self)), max(len(self) - 16, 0) : len(self)]
-        parts = [
-            [name, kind.to_json(), list(each_of(self._values(name, ends, kind)))]
-            for name, kind in self.schema.items()
-        ]
-        return f"{len(self)} table rows ({digest(json.dumps(parts, default=_mark).encode())})"
+        parts = [[name, kind.to_json(), self._ends(name)] for name, kind in self.schema.items()]
+        text = json.dumps(parts, default=_mark, skipkeys=True)
+        return f"{len(self)} table rows ({digest(text.encode())})"
 
     def nulls(self, column: str, rows: Ints) -> Flags | None:
         return self._fields[column].nulls(rows)
@@ -142,6 +138,13 @@ class Table(Source):
 
     def describe(self, row: int) -> str:
         return f"row {row} ({self._place(row)})" if self._place else f"row {row}"
+
+    def _ends(self, column: str) -> list[Any]:
+        rows = np.r_[: min(16, len(self)), max(len(self) - 16, 0) : len(self)]
+        try:
+            return list(each_of(self._values(column, rows, self.schema[column])))
+        except DataError:  # A loader that skips bad rows needs an identity too.
+            return []
 
     def _cells(self, column: str, rows: Ints) -> Cells:
         kind, field = self.schema[column], self._fields[column]
@@ -176,8 +179,7 @@ class Table(Source):
         return kind.widened(list(names))
 
     def _scan(self, field: Field, kind: Kind) -> Iterator[Values]:
-        for at in range(0, len(self), SCAN_ROWS):
-            rows = np.arange(at, min(at + SCAN_ROWS, len(self)))
+        for rows in runs(len(self), SCAN_ROWS):
             nulls = field.nulls(rows)
             yield field.values(rows if nulls is None else rows[~nulls], kind)
 
@@ -211,7 +213,9 @@ def described_type(fields: Any) -> Kind:
         raise DataError(f"{reprlib.repr(fields)} is not a column type.") from error
 
 
-def _mark(value: Any) -> str:
+def _mark(value: Any) -> object:
+    if isinstance(value, np.ndarray) and value.dtype == object:  # Its bytes are addresses.
+        return value.tolist()
     if isinstance(value, bytes):
         return digest(value)
     return digest(value.tobytes()) if hasattr(value, "tobytes") else str(value)

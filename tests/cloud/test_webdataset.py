@@ -12,8 +12,8 @@ import webdataset as wds
 from PIL import Image
 
 import batchwell as bw
-from batchwell.store.sources.shards import expand_braces
-from batchwell.store.sources.webdataset import WebDataset, holds_shards
+from batchwell.store.sources.shards import expand_braces, holds_shards
+from batchwell.store.sources.webdataset import WebDataset
 from batchwell.store.storage import remote, storage_at
 
 RNG = np.random.default_rng(0)
@@ -248,3 +248,15 @@ def test_shards_are_read_over_http(minio, bucket, tmp_path):
     storage_at(f"s3://public/{tmp_path.name}").create("a b0.tar", [WHOLE])
     source = shards(f"http://127.0.0.1:{minio}/public/{tmp_path.name}/a%20b{{0..0}}.tar?x=1")
     assert values(source, "txt") == ["a" * 600, "b" * 600]
+
+
+def test_a_bad_member_is_named_once(tmp_path):
+    (tmp_path / "a.tar").write_bytes(tar([("a.cls", b"1"), ("b.cls", b"two")]))
+    with pytest.raises(bw.DataError, match=r"^Column 'label', row 1 \(b in [^:]*\): It cannot"):
+        bw.ingest(tmp_path / "a.tar", "memory://")
+
+
+def test_an_export_names_the_row_that_it_cannot_read(tmp_path):
+    (tmp_path / "a.tar").write_bytes(tar([("a.png", image_file("png")), ("b.png", b"text")]))
+    with pytest.raises(bw.DataError, match=r"^Column 'image', row 1 \(b in"):
+        bw.source(tmp_path / "a.tar").export(tmp_path / "out", format="webdataset")

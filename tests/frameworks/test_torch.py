@@ -39,6 +39,13 @@ def test_a_loader_refuses_to_run_in_a_worker(ds):
         list(DataLoader(batches(numbered(ds)), batch_size=None, num_workers=1))
 
 
+def test_a_bad_option_is_named(ds):
+    with pytest.raises(bw.OptionError, match=r"device is .* not 'gpu'"):
+        batches(numbered(ds), device="gpu")
+    with pytest.raises(bw.OptionError, match=r"columns is .* not 'image'"):
+        Samples(ds, columns="image")
+
+
 def test_a_sample_is_the_rows_values(ds):
     sample, row = Samples(ds)[-3], ds[39]
     assert torch.equal(sample.pop("image").permute(1, 2, 0), torch.from_numpy(row.pop("image")))

@@ -198,6 +198,7 @@ def test_a_failing_server_is_not_skipped_as_bad_rows():
         (Items(lambda n: (1, 2, 3)[: 2 + (n == 30)]), {}, "Item 30 has 3 values"),
         ([(1, 2), (1,)], {}, "Item 1 has 1 values"),
         ([(1, 2)], {"columns": ["a"]}, "columns has 1 names, and an item has 2"),
+        ([{"a": 1}], {"columns": 1}, "columns is a list of one or more names, not 1"),
         ([{"a": 1}], {"schema": {"b": bw.Text()}}, "no column 'b'"),
         (["a.parquet", "b.parquet"], {}, "give their folder or a pattern"),
         ([Path("a.parquet")], {}, "give their folder or a pattern"),

@@ -19,6 +19,8 @@ import batchwell as bw
 from batchwell.store.tables import arrow_source, steps
 from batchwell.store.tables.arrow import to_reader
 
+NOT_UTF8 = pa.array([b"tea", b"caf\xe9"]).view(pa.string())
+
 
 @pytest.fixture(scope="module")
 def rows():
@@ -65,6 +67,53 @@ def test_the_stream_reads_a_step_at_a_time(monkeypatch):
 def test_text_that_arrow_cannot_hold_names_its_row():
     with pytest.raises(bw.DataError, match=r"Column 'a', row 2: .* surrogate"):
         table({"a": ["x", "y", "\udcff"]}).to_arrow()
+    with pytest.raises(bw.DataError, match=r"Column 'a': The name .* surrogate"):
+        table({"a": ["\udcff"]}, schema={"a": bw.Label()}).to_arrow()
+
+
+@pytest.mark.parametrize(
+    ("rows", "kind"),
+    [
+        ([[2**63 + 1, 1], [2, 3]], bw.Array("uint64", (2,))),
+        ([np.array([2**63 + 1], "uint64"), np.array([1, 2])], bw.Array("uint64", (None,))),
+        ([[2**53 + 1, 0.5]], bw.Json()),
+        ([[2**63 + 1, -1]], bw.Json()),
+        ([[1e300, 1]], bw.Array("float64", (2,))),
+    ],
+)
+def test_large_integers_in_lists_are_not_rounded(rows, kind):
+    ds = bw.ingest({"hashes": rows}, "memory://")
+    assert ds.schema == {"hashes": kind}
+    for found, given in zip(ds["hashes"], rows, strict=True):
+        assert np.asarray(found, object).tolist() == np.asarray(given, object).tolist()
+
+
+@pytest.mark.parametrize("permutation", [None, [1, 0, 2], [2, 0, 1]])
+def test_arrow_tensors_read_in_their_logical_order(permutation):
+    stored = np.arange(48).reshape(2, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], permutation=permutation)
+    tensors = kind.wrap_array(pa.FixedSizeListArray.from_arrays(stored.ravel(), 24))
+    expected = [one.transpose(permutation or [0, 1, 2]).tolist() for one in stored]
+    column = table(pa.table({"x": tensors}))["x"]
+    assert (column[:].tolist(), column[1].tolist()) == (expected, expected[1])
+
+
+def test_a_state_knows_its_table_by_the_values():
+    def loader(last):  # pandas reads Parquet's lists of text as arrays of objects.
+        frame = pd.DataFrame({"tags": [np.array([f"tag {n}"], object) for n in (0, last)]})
+        return bw.Loader(table(frame), 1)
+
+    first = loader(1)
+    loader(1).load_state_dict(first.state_dict())
+    with pytest.raises(bw.OptionError):
+        loader(2).load_state_dict(first.state_dict())
+
+
+def test_a_bad_first_row_does_not_stop_a_state():
+    loader = bw.Loader(table(pa.table({"a": [[1, None], [2], [3]]})), 2, on_error="skip")
+    assert next(running := iter(loader))["_valid"].tolist() == [False, True]
+    assert loader.state_dict()["position"] == 2
+    assert next(running)["a"][0].tolist() == [3]
 
 
 def test_a_pandas_frame_keeps_order_nulls_nans_and_big_integers():
@@ -202,6 +251,9 @@ def test_columns_pick_and_schema_overrides(make):
         ({}, "no columns"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "Two columns are headed 'a'"),
         (pa.table({"a": [[1], [2, None]]}), "Column 'a', row 1: .* null among"),
+        (pa.table({"a": NOT_UTF8}), "Column 'a', row 1: .* can't decode"),
+        (pa.table({"a": NOT_UTF8.dictionary_encode()}), "column 'a': .* is not UTF-8"),
+        (pl.DataFrame({"a": pl.Series([noise("a")], dtype=pl.Object)}), "'a' holds Python objects"),
         (pa.chunked_array([[1]]), "ChunkedArray is not a table"),
         (3, "not int"),
     ],

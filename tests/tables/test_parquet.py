@@ -71,6 +71,27 @@ def test_shards_that_differ_are_named(tmp_path, second, problem):
         table(tmp_path)
 
 
+def test_shards_may_have_more_categories_together_than_each_could_number(tmp_path):
+    names = [f"class {n:03}" for n in range(200)]
+    write(tmp_path / "a.parquet", x=pd.Categorical(names[:100]))
+    write(tmp_path / "b.parquet", x=pd.Categorical(names[100:]))
+    view = table(tmp_path)
+    assert [view.schema["x"].names[number] for number in view["x"][:]] == names
+
+
+def test_a_shard_whose_values_do_not_fit_the_common_type_is_named(tmp_path):
+    write(tmp_path / "a.parquet", x=[2**60 + 1])
+    write(tmp_path / "b.parquet", x=[0.5])
+    with pytest.raises(bw.OptionError, match=r"'x' of .*a\.parquet does not fit double"):
+        table(tmp_path)["x"][:]
+
+
+def test_text_that_is_not_utf8_is_never_stored(tmp_path):
+    file = write(tmp_path / "a.parquet", x=pa.array([b"tea", b"caf\xe9"]).view(pa.string()))
+    with pytest.raises(bw.DataError, match=r"Column 'x', row 1 \(row 1 of .*a\.parquet\)"):
+        bw.ingest(file, tmp_path / "ds")
+
+
 def test_hugging_face_images_and_classes_are_understood(tmp_path):
     features = {"label": {"_type": "ClassLabel", "names": ["dog", "cat"]}}
     folder(tmp_path, "b.jpg")
