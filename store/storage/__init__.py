@@ -29,7 +29,7 @@ def storage_at(location: Location) -> Storage:
         raise OptionError(f"A dataset lives in a folder or at a URL, not {shown}.")
     scheme, is_url, name = os.fspath(location).partition("://")
     if not is_url:
-        if (start := scheme.partition(":/"))[1] and start[0] in SCHEMES:
+        if (start := scheme.partition(":/"))[1] and start[0] in (*SCHEMES, "memory"):
             raise OptionError(f"Give a URL as a str. A Path turns {start[0]}:// into {start[0]}:/.")
         return LocalStorage(Path(location))
     if scheme == "memory":

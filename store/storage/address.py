@@ -5,13 +5,12 @@ import os
 import re
 from collections.abc import Mapping
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from batchwell.store.errors import MissingExtraError, OptionError, StorageError
-from batchwell.store.storage import retries
-from batchwell.store.storage.runtime import obstore
+from batchwell.store.storage import aws, retries
+from batchwell.store.storage.binding import obstore
 
 SCHEMES = ("s3", "gs", "az", "http", "https")
 
@@ -117,7 +116,7 @@ class Address:
         config: dict[str, Any] = dict(self.options)
         endpoints = [config.pop("endpoint", None), *map(os.environ.get, variables)]
         if self.scheme == "s3":
-            config = _aws_profile(config) | {"disable_bulk_delete": True} | config
+            config = aws.profile_config(config) | {"disable_bulk_delete": True} | config
             config.pop("profile", None)
             endpoints.append(config.pop("endpoint", None))
             if os.environ.get(variables[0]):  # obstore would prefer it to an endpoint in code.
@@ -137,31 +136,3 @@ def _is_web_url(url: str) -> bool:
     except ValueError:
         return False
     return parts.scheme in ("http", "https") and bool(parts.hostname) and " " not in parts.netloc
-
-
-def _aws_profile(options: Mapping[str, Any]) -> dict[str, Any]:
-    """What the files in ~/.aws say, which obstore does not read."""
-    profile = options.get("profile")
-    files = (
-        Path(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config")),
-        Path(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")),
-    )
-    if not (profile or "AWS_PROFILE" in os.environ or any(f.expanduser().is_file() for f in files)):
-        return {}
-    try:
-        from botocore.session import Session  # type: ignore[import-untyped]
-        from obstore.auth.boto3 import Boto3CredentialProvider
-    except ImportError:
-        raise MissingExtraError.of("cloud") from None
-    session = Session(profile=profile)
-    stated = session.get_scoped_config()
-    config = {"endpoint": stated.get("endpoint_url")}
-    if "region" in stated and not os.environ.keys() & {"AWS_REGION", "AWS_DEFAULT_REGION"}:
-        config["region"] = stated["region"]
-    unsigned = options.get("skip_signature", os.environ.get("AWS_SKIP_SIGNATURE"))
-    if "access_key_id" not in options and str(unsigned).lower() not in ("true", "1"):
-        if session.get_credentials() is None:
-            raise OptionError("no AWS credentials were found")
-        # botocore renews keys with ten minutes or more to spare.
-        config["credential_provider"] = Boto3CredentialProvider(session, ttl=timedelta(minutes=9))
-    return config

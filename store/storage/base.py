@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from batchwell.store.cells import Buffer, Bytes, Ints
@@ -15,6 +16,12 @@ class Ranges(NamedTuple):
     objects: Ints
     offsets: Ints
     sizes: Ints
+
+    def each(self) -> Iterator[tuple[int, int, int, int]]:
+        """Each range's object, offset and size, and its place when they lie end to end."""
+        sizes = self.sizes.tolist()
+        places = accumulate(sizes, initial=0)
+        return zip(self.objects.tolist(), self.offsets.tolist(), sizes, places, strict=False)
 
 
 class Listed(NamedTuple):
@@ -82,8 +89,8 @@ class Storage(ABC):
 
     def read_ranges(self, ranges: Ranges, out: Bytes) -> None:
         """Reads `ranges` end to end into `out`. What lies past an object's end reads as zeros."""
-        at = 0
-        for index, offset, size in zip(*(column.tolist() for column in ranges[1:]), strict=True):
-            data = self.require(ranges.names[index], offset, size)
-            out.data[at : at + size] = data.ljust(size, b"\0")
-            at += size
+        for index, offset, size, at in ranges.each():
+            self._read_into(ranges.names[index], offset, out[at : at + size])
+
+    def _read_into(self, name: str, offset: int, out: Bytes) -> None:
+        out.data[:] = self.require(name, offset, len(out)).ljust(len(out), b"\0")

@@ -13,10 +13,11 @@ from batchwell.store.errors import ReadOnlyError
 from batchwell.store.storage import retries
 from batchwell.store.storage.address import Address, Clients
 from batchwell.store.storage.base import Listed, Ranges, Storage
+from batchwell.store.storage.binding import obstore
 from batchwell.store.storage.cache import DiskCache
 from batchwell.store.storage.coalescing import Request, coalesce
 from batchwell.store.storage.retries import RequestError, Retries
-from batchwell.store.storage.runtime import in_background, obstore, run_each
+from batchwell.store.storage.runtime import in_background, run_each
 from batchwell.store.threads import ProcessLock
 
 T = TypeVar("T")

@@ -10,6 +10,7 @@ from io import FileIO
 from pathlib import Path
 
 from batchwell.store.errors import OptionError
+from batchwell.store.storage.local import full_path
 
 MARK_BYTES = 8 << 10
 """What one byte of the tally stands for."""
@@ -32,7 +33,7 @@ class CacheSpace:
 
     def __init__(self, parent: Path, cap_bytes: int, name: str) -> None:
         # Nothing else is in the root, so eviction cannot touch the user's own files.
-        self._root = parent.expanduser().absolute() / f"batchwell-{os.getuid()}"
+        self._root = full_path(parent) / f"batchwell-{os.getuid()}"
         self.folder, self._cap_bytes = self._root / name, cap_bytes
         self._opened, self._read_bytes, self._next_count = time.time(), 0, 0.0
         try:

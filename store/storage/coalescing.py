@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from batchwell.store.cells import starts_of
 from batchwell.store.storage.base import Ranges
 
 GAP_BYTES = 16 << 10
@@ -22,10 +21,9 @@ class Request:
 
 def coalesce(ranges: Ranges) -> list[Request]:
     """Requests that cover `ranges`, which may overlap and come in any order."""
-    columns = (*ranges[1:], starts_of(ranges.sizes)[:-1])
     pieces = sorted(
         (index, offset + done, min(size - done, REQUEST_BYTES), at + done)
-        for index, offset, size, at in zip(*(column.tolist() for column in columns), strict=True)
+        for index, offset, size, at in ranges.each()
         for done in range(0, size, REQUEST_BYTES)
     )
     requests: list[Request] = []

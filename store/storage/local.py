@@ -1,5 +1,6 @@
 """Objects as files in a folder."""
 
+import errno
 import os
 import secrets
 import sys
@@ -18,12 +19,14 @@ FEW_RANGES, MANY_RANGES = 4, 20_000
 """More than a few are read in one native call, if numba is loaded or they would pay for that."""
 WRITE_BEHIND_BYTES = 2 << 20
 
+_NO_LINKS = errno.EPERM, errno.ENOTSUP, errno.ENOSYS
+
 
 class LocalStorage(Storage):
     """Holds no file open between calls, so there is nothing to leak or to share with a fork."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root.expanduser().absolute()
+        self.root = full_path(root)
         self.location = str(self.root)
 
     def read(self, name: str, offset: int = 0, size: int | None = None) -> bytes | None:
@@ -45,11 +48,7 @@ class LocalStorage(Storage):
 
             if read_ranges([f"{self.location}/{name}" for name in ranges.names], *ranges[1:], out):
                 return
-        # After a failed native read, this finds the cause and names it.
-        at = 0
-        for index, offset, size in zip(*(column.tolist() for column in ranges[1:]), strict=True):
-            self._read_into(ranges.names[index], offset, out[at : at + size])
-            at += size
+        super().read_ranges(ranges, out)  # After a failed native read, it names the cause.
 
     def _read_into(self, name: str, offset: int, out: Bytes) -> None:
         try:
@@ -70,6 +69,13 @@ class LocalStorage(Storage):
                 os.link(staged, path)
             except FileExistsError:
                 return False
+            except OSError as error:
+                if error.errno not in _NO_LINKS:
+                    raise
+                raise StorageError(
+                    f"Cannot write {path}: its file system has no hard links, which commits need. "
+                    "Use another disk, or for a mounted bucket, its URL."
+                ) from error
             sync_folder(path.parent)
         return True
 
@@ -131,11 +137,18 @@ class LocalStorage(Storage):
                 yield staged, path
             finally:
                 staged.unlink(missing_ok=True)
+        except StorageError:
+            raise
         except OSError as error:
             raise self._failure("write", name, error) from error
 
     def _failure(self, verb: str, name: str, error: OSError) -> StorageError:
         return StorageError(f"Cannot {verb} {self.root / name}: {error.strerror or error}.")
+
+
+def full_path(path: str | Path) -> Path:
+    """As a shell has it: a `~` that names no known home, as in a container, stays as it is."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
 def _read(file: int, offset: int, size: int) -> bytes:

@@ -28,7 +28,7 @@ class MemoryStorage(Storage):
         return data and data[offset : None if size is None else offset + size]
 
     def create(self, name: str, pieces: Sequence[Buffer]) -> bool:
-        data = bytes(bytearray().join(pieces))  # type: ignore[arg-type]
+        data = b"".join(pieces)  # type: ignore[arg-type]
         self._times.setdefault(name, time.time())
         return name not in self.objects and self.objects.setdefault(name, data) is data
 

@@ -1,19 +1,12 @@
-"""obstore's compiled module, made safe across `fork`, Ctrl-C and exit."""
+"""The threads that wait on storage requests. They hold up neither Ctrl-C nor exit."""
 
 import os
-import shutil
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed
 from contextlib import suppress
-from importlib.machinery import ExtensionFileLoader, ModuleSpec
-from importlib.util import module_from_spec
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias, TypeVar
-
-from batchwell.store.errors import MissingExtraError, StorageError
-from batchwell.store.threads import ProcessLock
 
 T = TypeVar("T")
 
@@ -22,42 +15,7 @@ _Inbox: TypeAlias = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
 IDLE_S = 2.0
 """A thread waits this long for another task. A new one costs most of what reading 1 MB does."""
 
-_FIRST_PROCESS = os.getpid()
-_modules: dict[int, Any] = {}
 _idle: dict[int, list[_Inbox]] = {}
-_lock = ProcessLock()
-
-
-def obstore() -> Any:
-    """The module whose functions and `_store` classes work in this process."""
-    with _lock:
-        if (process := os.getpid()) not in _modules:
-            try:
-                from obstore import _obstore
-            except ImportError:
-                raise MissingExtraError.of("cloud") from None
-            _modules[process] = _obstore if process == _FIRST_PROCESS else _loaded_again(_obstore)
-        return _modules[process]
-
-
-def _loaded_again(module: Any) -> Any:
-    """A second instance of the library, for a forked child.
-
-    obstore starts its network threads once a process. A child inherits the record of them but not
-    the threads, so there even a new client waits for ever. A copy of the file starts its own.
-    """
-    if not hasattr(os, "memfd_create"):
-        raise StorageError("On this system a forked process cannot reach a bucket. Use spawn.")
-    # The file stays open: the dynamic linker would take a reused path for the same library.
-    path = f"/proc/self/fd/{os.memfd_create('obstore')}"
-    shutil.copyfile(module.__file__, path)
-    loader = ExtensionFileLoader(module.__name__, path)
-    # Loading replaces these, which the program's own use of obstore may need.
-    registered = {name: sys.modules[name] for name in ("obstore._store", "obstore.exceptions")}
-    copy = module_from_spec(ModuleSpec(module.__name__, loader, origin=path))
-    loader.exec_module(copy)
-    sys.modules.update(registered)
-    return copy
 
 
 def in_background(task: Callable[[], T]) -> Future[T]:

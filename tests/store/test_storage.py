@@ -1,11 +1,13 @@
 """One suite for every back end."""
 
+import errno
 import os
 import pickle
 import stat
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,7 +134,9 @@ def test_a_memory_location_is_shared_by_name_only():
     assert storage_at("memory://") is not storage_at("memory://")
 
 
-@pytest.mark.parametrize("location", ["ftp://host/a", "", "a\0b", None, 3, b"a"])
+@pytest.mark.parametrize(
+    "location", ["ftp://host/a", "", "a\0b", Path("memory://a"), None, 3, b"a"]
+)
 def test_what_is_no_location_is_refused(location):
     with pytest.raises(bw.OptionError):
         bw.open(location)
@@ -153,6 +157,23 @@ def test_a_failed_local_write_names_the_file_and_leaves_nothing(tmp_path, monkey
     with pytest.raises(bw.StorageError, match="pack: No space left"):
         LocalStorage(tmp_path).create("pack", [DATA])
     assert not any(path.is_file() for path in tmp_path.rglob("*"))
+
+
+def test_a_file_system_without_hard_links_is_named(tmp_path, monkeypatch):
+    def refuse(*paths):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    with pytest.raises(
+        bw.StorageError, match=r"^Cannot write \S+pack: its file system has no hard"
+    ):
+        LocalStorage(tmp_path).create("pack", [DATA])
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
+
+
+def test_a_tilde_that_names_no_home_is_part_of_the_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert storage_at("~no-such-user/a").location == f"{tmp_path}/~no-such-user/a"
 
 
 def test_a_local_commit_syncs_its_data_before_its_entry(tmp_path, monkeypatch):
