@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from batchwell.store.view import View as View
     from batchwell.store.view import concat as concat
 
+    __version__: str
+
 _NAMES = {
     "checkpoints": "Checkpoints PerRank",
     "dataset": "Dataset create open",
@@ -58,6 +60,8 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Imports a name on first use, so that `import batchwell` loads no heavy library."""
+        if name == "__version__":
+            return import_module("importlib.metadata").version("batchwell")
         if name not in _HOMES:
             raise AttributeError(f"module 'batchwell' has no attribute {name!r}")
         globals()[name] = value = getattr(import_module(f"batchwell.{_HOMES[name]}"), name)

@@ -1,15 +1,17 @@
 """The `batchwell` command.
 
-Each verb is one function, listed below. It imports what is heavy inside
-its body, so that `--help` is quick, and it prints through `output`.
+Each verb is one function, listed below. It imports what is heavy inside its body, so that `--help`
+is quick, and it prints through `output`. Its docstring's first sentence must fit the list of verbs.
 """
 
 import logging
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
+import batchwell as bw
 from batchwell.cli import (
     bench,
     caffe,
@@ -28,7 +30,6 @@ from batchwell.cli import (
     upkeep,
     view,
 )
-from batchwell.store.errors import Error
 
 app = typer.Typer(
     help="A versioned store for training data, and one fast loader for every framework.",
@@ -52,12 +53,26 @@ app.add_typer(checkpoints.app, name="checkpoints")
 app.add_typer(caffe.app, name="caffe")
 
 
-def main(args: list[str] | None = None) -> None:
-    """Runs a verb and exits: with 1 after an error of ours, and with 2 after a wrong option."""
+def _print_version(asked: bool) -> None:
+    if asked:
+        output.line(f"batchwell {bw.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_verb(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show batchwell's version.")
+    ] = False,
+) -> None:
     # The verbs print what the library would log, and escape it.
     logging.getLogger("batchwell").addHandler(logging.NullHandler())
+
+
+def main(args: list[str] | None = None) -> None:
+    """Runs a verb and exits: with 1 after an error of ours, and with 2 after a wrong option."""
     try:
         app(args, prog_name="batchwell")
-    except Error as error:
+    except bw.Error as error:
         output.note(f"Error: {error}")
         sys.exit(1)

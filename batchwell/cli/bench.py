@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import batchwell as bw
-from batchwell.cli import options, output
+from batchwell.cli import opening, options, output
 
 _ADVICE = {
     "read": "Faster storage would help, or preload=True if the data fits in memory.",
@@ -32,10 +32,10 @@ def bench(
     seconds: Annotated[float, typer.Option(metavar="S", min=0, help="How long to measure.")] = 5,
     json: options.Json = False,
 ) -> None:
-    """Measure how fast a dataset or a folder loads here, shuffled and randomly cropped."""
+    """Measure how fast data loads here. It is shuffled and randomly cropped."""
     from batchwell import transforms as T
 
-    data = options.some(options.chosen(path, version, asof, view, where), path, where)
+    data = opening.some_rows(path, version, asof, view, where)
     has_images = any(isinstance(column, bw.Image) for column in data.schema.values())
     recipe = [T.RandomResizedCrop(size), T.RandomFlip()] if has_images else []
     loader = bw.Loader(
@@ -67,7 +67,8 @@ def _measure(loader: "bw.Loader", warm_up_rows: int, seconds: float) -> dict[str
     while loader.stats().rows < warm_up_rows:
         next(batches)
     before, began = loader.stats(), perf_counter()
-    # However short the time, the producers must have done some work in it.
+    # However short the time, it must hold a batch, and some work of the producers.
+    next(batches)
     while perf_counter() - began < seconds or loader.stats().stage_s == before.stage_s:
         next(batches)
     elapsed_s, after = perf_counter() - began, loader.stats()

@@ -44,7 +44,7 @@ def mean(
     version: options.Version = None,
     json: options.Json = False,
 ) -> None:
-    """Write the mean image as a file for Caffe's mean_file, and print each channel's mean."""
+    """Write the mean image for Caffe's mean_file. It prints each channel's mean."""
     from batchwell.layers.caffe.mean import mean_image
     from batchwell.layers.caffe.options import Options
     from batchwell.store.sources.datum import write_mean_file

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from batchwell.cli import options, output
+from batchwell.cli import opening, options, output
 
 if TYPE_CHECKING:
     from batchwell.store.checking import Report
@@ -32,7 +32,7 @@ def check(
     """Find unreadable media, duplicates and rows that fail a rule. If any, the status is 3."""
     from batchwell.store.selection import base_and_rows
 
-    chosen = options.some(options.chosen(path, version, asof, view, where), path, where)
+    chosen = opening.some_rows(path, version, asof, view, where)
     report = chosen.check(rule or [], duplicates=not allow_duplicates)
     if json:
         rows = base_and_rows(chosen.source)[1]

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import batchwell as bw
 from batchwell.cli import options, output
+from batchwell.inspecting import version_name
 
 if TYPE_CHECKING:
     from batchwell.store.checkpoints.history import Checkpoint
@@ -29,7 +30,7 @@ def _opened(path: str) -> "bw.Checkpoints":
 
 
 def _name(version: str | None) -> int | str | None:
-    return None if version is None else options.version_name(version)
+    return None if version is None else version_name(version)
 
 
 def _as_data(found: "Checkpoint") -> dict[str, Any]:
@@ -56,7 +57,7 @@ def _table(versions: "list[Checkpoint]") -> None:
 @app.command()
 def log(
     path: Run,
-    limit: Annotated[int | None, Option("--limit", "-n", metavar="N", help="The newest N.")] = None,
+    limit: options.Limit = None,
     json: options.Json = False,
 ) -> None:
     """List the versions, newest first."""
@@ -117,14 +118,11 @@ def export(
 def verify(path: Run, version: Version = None, json: options.Json = False) -> None:
     """Check every hash, and name the damaged tensors. If there are any, the status is 3."""
     damage = _opened(path).verify(_name(version))
-    if json:
-        output.as_json([one._asdict() for one in damage])
-    elif not damage:
-        output.line("No damage.")
-    for number, tensor, message in () if json else damage:
-        output.line(f"Version {number}{f', tensor {tensor}' if tensor else ''}: {message}")
-    if damage:
-        raise Exit(output.FOUND_PROBLEMS)
+    lines = [
+        f"Version {number}{f', tensor {tensor}' if tensor else ''}: {message}"
+        for number, tensor, message in damage
+    ]
+    output.damage([one._asdict() for one in damage], lines, json)
 
 
 @app.command()
@@ -139,7 +137,7 @@ def gc(
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
-    """Delete what failed saves left, and only if asked, old versions without a tag."""
+    """Delete what failed saves left. Only if asked, also old versions without a tag."""
     from batchwell.store.checkpoints.history import GRACE
 
     grace = GRACE if grace is None else grace

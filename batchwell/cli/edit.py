@@ -1,20 +1,17 @@
 """The verbs that edit rows and columns: `update`, `delete` and `column`."""
 
 import json as json_text
+import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option, Typer
 
 import batchwell as bw
-from batchwell.cli import options, output
-
-if TYPE_CHECKING:
-    from batchwell.store.columns import ColumnType
+from batchwell.cli import opening, options, output
 
 Where = Annotated[str, Option(metavar="FILTER", help='The rows, as in "_id == 5". True is all.')]
 Name = Annotated[str, Argument(metavar="COLUMN")]
-_TYPES = ["Audio", "Bytes", "Image", "Json", "Label", "Mask", "Text", "Timestamp", "Video"]
 
 column = Typer(help="Add, drop or rename a column.", no_args_is_help=True)
 
@@ -35,7 +32,7 @@ def update(
     if not values and not null:
         raise BadParameter("say what to change, with --set or --null.")
     dataset = bw.open(path, branch)
-    rows = options.some(dataset.filter(where), path, where)
+    rows = opening.matched(dataset.filter(where), path, where)
     given = dict(_parsed(dataset, text) for text in values or ()) | dict.fromkeys(null or ())
     with dataset.write(message or f"Update {', '.join(given)} where {where}") as writer:
         writer.update(rows, {name: [value] * len(rows) for name, value in given.items()})
@@ -58,9 +55,19 @@ def _parsed(dataset: "bw.Dataset", assignment: str) -> tuple[str, Any]:
         case bw.Label() if kind.names or not text.removeprefix("-").isdecimal():
             return name, text
     try:
-        return name, json_text.loads({"True": "true", "False": "false"}.get(text, text))
+        text = {"True": "true", "False": "false"}.get(text, text)
+        return name, json_text.loads(text, parse_float=_finite)
+    except OverflowError:
+        raise bw.DataError(f"Column {name!r}: {text:.80} is too large for any float.") from None
     except (ValueError, RecursionError):
         raise bw.DataError(f"Column {name!r} is {kind}, and {text!r:.80} is not JSON.") from None
+
+
+def _finite(numeral: str) -> float:
+    """Python would read 1e999 as infinity, which no column could then tell from `Infinity`."""
+    if math.isinf(number := float(numeral)):
+        raise OverflowError(numeral)
+    return number
 
 
 def delete(
@@ -72,7 +79,7 @@ def delete(
 ) -> None:
     """Remove the rows that match a filter. Older versions keep them."""
     dataset = bw.open(path, branch)
-    rows = options.some(dataset.filter(where), path, where)
+    rows = opening.matched(dataset.filter(where), path, where)
     with dataset.write(message or f"Delete where {where}") as writer:
         writer.delete(rows)
     output.committed(dataset, f"Deleted {output.count(len(rows), 'row')}", json)
@@ -90,16 +97,8 @@ def add(
     """Add a column of nulls, for `update` to fill."""
     dataset = bw.open(path, branch)
     with dataset.write(message or f"Add column {name}") as writer:
-        writer.add_column(name, column_type(type))
+        writer.add_column(name, options.column_type(type))
     output.committed(dataset, f"Added column {name}", json)
-
-
-def column_type(text: str) -> "ColumnType[Any]":
-    try:
-        return getattr(bw, text.title())() if text.title() in _TYPES else bw.Array(text)
-    except bw.OptionError:
-        known = ", ".join(_TYPES).lower()
-        raise bw.OptionError(f"A type is a dtype, or one of {known}; not {text!r}.") from None
 
 
 @column.command()

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from batchwell.cli import options, output
+from batchwell.cli import opening, options, output
 
 
 def export(
@@ -52,7 +52,7 @@ def export(
 ) -> None:
     """Write a dataset's rows in another format. It overwrites nothing."""
     given = {
-        "columns": None if columns is None else options.names(columns),
+        "columns": None if columns is None else options.name_list(columns),
         "resize": None if resize is None else _size(resize),
         "shard_size": shard_size,
         "gray": gray or None,
@@ -63,7 +63,7 @@ def export(
         "label_column": label_column,
     }
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    rows = options.some(options.chosen(path, version, asof, view, where), path, where)
+    rows = opening.some_rows(path, version, asof, view, where)
     exported = rows.export(dest, format=format, **chosen)
     if json:
         output.as_json(exported._asdict())

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Exit, Option
 
 import batchwell as bw
-from batchwell.cli import options, output
+from batchwell.cli import opening, options, output
+from batchwell.inspecting import column_changes, version_name
 
 if TYPE_CHECKING:
     from batchwell.store.cells import Ints
@@ -18,11 +19,11 @@ def log(
     path: options.DatasetPath,
     version: options.Version = None,
     asof: options.AsOf = None,
-    limit: Annotated[int | None, Option("--limit", "-n", metavar="N", help="The newest N.")] = None,
+    limit: options.Limit = None,
     json: options.Json = False,
 ) -> None:
     """List the versions that led to a branch, newest first."""
-    versions = options.opened(path, version, asof).log(limit)
+    versions = opening.dataset(path, version, asof).log(limit)
     if json:
         output.as_json([v._asdict() | {"time": v.time.isoformat()} for v in versions])
         return
@@ -40,17 +41,15 @@ def diff(
     new: Annotated[str, Argument(metavar="[NEW]", help="The same.")] = "main",
     json: options.Json = False,
 ) -> None:
-    """Show the rows and columns that were added, removed and changed between two versions."""
-    found = options.opened(path, new).diff(options.version_name(old))
+    """Show the rows and columns that differ between two versions."""
+    found = opening.dataset(path, new).diff(version_name(old))
     if json:
         changed = {name: ids.tolist() for name, ids in found.changed.items()}
         rows = {"added": found.added.tolist(), "removed": found.removed.tolist()}
         output.as_json(vars(found) | rows | {"changed": changed})
         return
     lines = [
-        *(f"Added column {name}" for name in found.added_columns),
-        *(f"Dropped column {name}" for name in found.dropped_columns),
-        *(f"Renamed column {name} to {to}" for name, to in found.renamed_columns.items()),
+        *(change[0].upper() + change[1:] for change in column_changes(found)),
         *(f"Added {_rows(ids)}" for ids in [found.added] if len(ids)),
         *(f"Removed {_rows(ids)}" for ids in [found.removed] if len(ids)),
         *(f"Changed {name} in {_rows(ids)}" for name, ids in found.changed.items()),
@@ -70,7 +69,7 @@ def status(
     json: options.Json = False,
 ) -> None:
     """Show which derived columns are out of date. If any is, the status is 3."""
-    found = options.opened(path, version, asof).status()
+    found = opening.dataset(path, version, asof).status()
     rows: list[Sequence[str]] = [("column", "inputs", "version", "state")]
     for name, (inputs, stated, stale, waits_for) in found.items():
         state = f"{output.count(stale, 'row')} out of date" if stale else "up to date"
@@ -97,7 +96,7 @@ def merge(
     """Bring another branch's changes into a branch. A conflict changes nothing."""
     dataset = bw.open(path, branch)
     before = dataset.version
-    dataset.merge(options.version_name(other), prefer=prefer, message=message)
+    dataset.merge(version_name(other), prefer=prefer, message=message)
     output.committed(dataset, "Merged" if dataset.version > before else "Already merged", json)
 
 
@@ -110,5 +109,5 @@ def restore(
 ) -> None:
     """Make an old version the latest again, as a new version."""
     dataset = bw.open(path, branch)
-    dataset.restore(options.version_name(version), message=message)
+    dataset.restore(version_name(version), message=message)
     output.committed(dataset, "Restored", json)

@@ -1,7 +1,7 @@
 """`batchwell info`."""
 
 import batchwell as bw
-from batchwell.cli import options, output
+from batchwell.cli import opening, options, output
 
 
 def info(
@@ -11,7 +11,7 @@ def info(
     json: options.Json = False,
 ) -> None:
     """Show a dataset's rows, columns and classes."""
-    dataset = options.opened(path, version, asof)
+    dataset = opening.dataset(path, version, asof)
     sizes = {name: dataset.source.value_bytes(name) for name in dataset.schema}
     if json:
         output.as_json(

@@ -1,17 +1,11 @@
 """`batchwell ingest`."""
 
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
-from batchwell.cli import edit, options, output
-
-
-class IfExists(StrEnum):
-    ERROR = "error"
-    APPEND = "append"
-    REPLACE = "replace"
+import batchwell as bw
+from batchwell.cli import options, output
 
 
 def ingest(
@@ -43,28 +37,27 @@ def ingest(
         int | None, Option(metavar="1-100", help="Store lossy JPEG copies of this quality.")
     ] = None,
     if_exists: Annotated[
-        IfExists, Option(help="What to do if DEST is a dataset. Old versions stay.")
-    ] = IfExists.ERROR,
+        Literal["error", "append", "replace"],
+        Option(help="What to do if DEST is a dataset. Old versions stay."),
+    ] = "error",
     branch: options.Branch = "main",
     message: Annotated[
         str, Option("--message", "-m", metavar="TEXT", help="The new version's message.")
     ] = "Ingest",
     json: options.Json = False,
 ) -> None:
-    """Copy images, a table or other data into a dataset, as one commit."""
-    from batchwell import ingesting
-
-    dataset = ingesting.ingest(
+    """Copy images, a table or other data into a dataset. It is one commit."""
+    dataset = bw.ingest(
         source,
         dest,
         labels=labels,
-        classes=None if classes is None else options.names(classes),
-        columns=None if columns is None else options.names(columns),
+        classes=None if classes is None else options.name_list(classes),
+        columns=None if columns is None else options.name_list(columns),
         schema=dict(map(_typed, types)) if types else None,
         skip_bad=skip_bad,
         max_side=max_side,
         quality=quality,
-        if_exists=if_exists.value,
+        if_exists=if_exists,
         branch=branch,
         message=message,
     )
@@ -89,5 +82,7 @@ def ingest(
 
 
 def _typed(text: str) -> tuple[str, Any]:
-    name, _, type = text.rpartition("=")
-    return name, edit.column_type(type)
+    name, has_type, type = text.rpartition("=")
+    if not has_type:
+        raise BadParameter(f"write COLUMN=TYPE, not {text!r}.", param_hint="--type")
+    return name, options.column_type(type)

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import batchwell as bw
-from batchwell.cli import options, output
+from batchwell.cli import opening, options, output
 
 Name = Annotated[str | None, Argument(metavar="[NAME]", help="Without one, they are listed.")]
 Delete = Annotated[str | None, Option(metavar="NAME", help="Delete this one.")]
@@ -20,7 +20,7 @@ def branch(
     json: options.Json = False,
 ) -> None:
     """List the branches, or start one."""
-    dataset = options.opened(path, version, asof)
+    dataset = opening.dataset(path, version, asof)
     if name is not None:
         dataset.branch(name)
     if delete is not None:
@@ -38,7 +38,7 @@ def tag(
     json: options.Json = False,
 ) -> None:
     """List the tags, or name a version."""
-    dataset = options.opened(path, version, asof)
+    dataset = opening.dataset(path, version, asof)
     if name is not None:
         dataset.tag(name, replace=replace)
     if delete is not None:

@@ -1,14 +1,18 @@
-"""Arguments and options that several verbs share."""
+"""Arguments and options that several verbs share, and their parsers."""
 
 import csv
 import re
 from datetime import datetime, timedelta
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 import batchwell as bw
 
+if TYPE_CHECKING:
+    from batchwell.store.columns import ColumnType
+
+_TYPES = ["Audio", "Bytes", "Image", "Json", "Label", "Mask", "Text", "Timestamp", "Video"]
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -41,6 +45,7 @@ Branch = Annotated[str, Option(metavar="NAME", help="The branch to change.")]
 Message = Annotated[
     str | None, Option("--message", "-m", metavar="TEXT", help="The new version's message.")
 ]
+Limit = Annotated[int | None, Option("--limit", "-n", metavar="N", help="The newest N.")]
 KeepLast = Annotated[
     int | None, Option(metavar="N", help="Drop all but the last N versions of each branch.")
 ]
@@ -52,35 +57,15 @@ DryRun = Annotated[bool, Option("--dry-run", help="Only say what would go.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
-def version_name(text: str) -> int | str:
-    return int(text) if text.isdecimal() and len(text) < 100 else text
-
-
-def opened(path: str, version: str | None = None, asof: datetime | None = None) -> "bw.Dataset":
-    return bw.open(path, None if version is None else version_name(version), asof=asof)
-
-
-def chosen(
-    path: str, version: str | None, asof: datetime | None, view: str | None, where: str | None
-) -> "bw.View":
-    """The rows that the options choose, of a dataset or of any other source."""
-    if view is not None and (version, asof) != (None, None):
-        raise bw.OptionError("A saved view has its own version. Leave out --version and --asof.")
-    if view is not None:
-        rows = bw.open(path).view(view)
-    else:
-        rows = bw.source(path) if (version, asof) == (None, None) else opened(path, version, asof)
-    return rows if where is None else rows.filter(where)
-
-
-def some(rows: "bw.View", path: str, where: str | None) -> "bw.View":
-    """`rows`, for a verb to which none at all is a mistake."""
-    if where is not None and not len(rows):
-        raise bw.OptionError(f"No row of {path} matches {where}.")
-    return rows
-
-
-def names(text: str) -> list[str]:
+def name_list(text: str) -> list[str]:
     """Names between commas or on lines of their own. Quotes keep a comma inside a name."""
     rows = csv.reader(text.splitlines(), skipinitialspace=True)
     return [name.strip() for row in rows for name in row if name.strip()]
+
+
+def column_type(text: str) -> "ColumnType[Any]":
+    try:
+        return getattr(bw, text.title())() if text.title() in _TYPES else bw.Array(text)
+    except bw.OptionError:
+        known = ", ".join(_TYPES).lower()
+        raise bw.OptionError(f"A type is a dtype, or one of {known}; not {text!r}.") from None

@@ -57,6 +57,17 @@ def collected(found: "Collected", dry_run: bool, as_data: bool) -> None:
     line(f"{'Would remove' if dry_run else 'Removed'} {dropped} and {files}.")
 
 
+def damage(records: Sequence[object], lines: Sequence[str], as_data: bool) -> None:
+    """Prints what `verify` found, and exits with `FOUND_PROBLEMS` if that is anything."""
+    if as_data:
+        as_json(records)
+    else:
+        for text in lines or ["No damage."]:
+            line(text)
+    if records:
+        raise typer.Exit(FOUND_PROBLEMS)
+
+
 def cell(value: object) -> str:
     text = "(null)" if value is None else str(value)
     return text if len(text) <= CELL_CHARACTERS else f"{text[: CELL_CHARACTERS - 3]}..."

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 import batchwell as bw
-from batchwell.cli import options, output
+from batchwell.cli import opening, options, output
 
 Replace = Annotated[bool, Option("--replace", help="Overwrite a saved view of that name.")]
 
@@ -24,11 +24,11 @@ def filter(
     replace: Replace = False,
     json: options.Json = False,
 ) -> None:
-    """Count and show the rows that match a filter, and perhaps save them as a view."""
+    """Count and show the rows that match a filter. --save keeps them as a view."""
     from batchwell.store.summary import summaries
 
-    rows = options.chosen(path, version, asof, view, where)
-    rows = rows if columns is None else rows.select(options.names(columns))
+    rows = opening.rows(path, version, asof, view, where)
+    rows = rows if columns is None else rows.select(options.name_list(columns))
     if save is not None:
         bw.open(path).save_view(save, rows, replace=replace)
     shown = summaries(rows[:limit].source)
@@ -64,7 +64,7 @@ def split(
         shares = {}
     if len(shares) != len(sides):
         raise BadParameter("give each side a name of its own, as in train=0.9 val=0.1.")
-    rows = options.some(options.chosen(path, version, asof, view, where), path, where)
+    rows = opening.some_rows(path, version, asof, view, where)
     parts = rows.split(list(shares.values()), seed=seed, stratify=stratify)
     views = dict(zip(shares, parts, strict=True))
     save_views(bw.open(path).head, views, replace=replace)
@@ -80,9 +80,9 @@ def concat(
     where: options.Where = None,
     json: options.Json = False,
 ) -> None:
-    """Copy several datasets or sources, one after another, into a new dataset."""
-    rows = bw.concat([options.chosen(source, None, None, None, where) for source in sources])
+    """Copy several sources, one after another, into a new dataset."""
+    rows = bw.concat([opening.rows(source, where=where) for source in sources])
     dataset = bw.ingest(
-        options.some(rows, " or ".join(sources), where), dest, message="Concatenate"
+        opening.matched(rows, " or ".join(sources), where), dest, message="Concatenate"
     )
     output.committed(dataset, f"Joined {output.count(len(sources), 'source')}", json)

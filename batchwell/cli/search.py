@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 import batchwell as bw
-from batchwell.cli import options, output
+from batchwell.cli import opening, options, output
+from batchwell.inspecting import vector_of
 
 Column = Annotated[str, Argument(metavar="COLUMN", help="A column of vectors.")]
 Metric = Annotated[
@@ -57,15 +58,13 @@ def search(
     columns: Annotated[str | None, Option(metavar="A,B", help="Show only these columns.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Show the rows whose vectors are nearest to a query, or to each of many."""
+    """Show the rows whose vectors are nearest to each query."""
     from batchwell.store.summary import summaries
 
     if (vector is None) == (like is None):
         raise BadParameter("give either --vector or --like.")
-    rows = options.chosen(path, version, asof, view, None)
-    queries = rows.by_id([like])[column][0] if vector is None else _read(vector)
-    if vector is None and queries is None:
-        raise bw.DataError(f"Column {column!r} is null in the row with id {like}.")
+    rows = opening.rows(path, version, asof, view)
+    queries = _read(vector or "") if like is None else vector_of(rows, column, like)
     found = (rows if where is None else rows.filter(where)).search(
         column,
         queries,
@@ -75,7 +74,7 @@ def search(
         effort=effort,
         exact=exact,
     )
-    names = options.names(columns) if columns is not None else list(rows.schema)
+    names = options.name_list(columns) if columns is not None else list(rows.schema)
     shown = [
         {"_query": number, "_distance": distance, **row}
         for number, hits in enumerate(found if isinstance(found, list) else [found])

@@ -1,12 +1,15 @@
 """The verbs that look after storage: `verify`, `compact` and `gc`."""
 
 from datetime import timedelta
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Option
 
 import batchwell as bw
-from batchwell.cli import options, output
+from batchwell.cli import opening, options, output
+
+if TYPE_CHECKING:
+    from batchwell.store.history.verify import Damage
 
 
 def verify(
@@ -17,17 +20,15 @@ def verify(
     json: options.Json = False,
 ) -> None:
     """Check every checksum, and name the damaged rows. If there are any, the status is 3."""
-    damage = options.opened(path, version).verify(history=version is None)
-    if json:
-        output.as_json([one._asdict() | {"rows": one.rows.tolist()} for one in damage])
-    elif not damage:
-        output.line("No damage.")
-    for number, column, rows, message in () if json else damage:
-        places = [f"Version {number}", *([f"column {column}"] * bool(column))]
-        places += [f"{output.count(len(rows), 'row')} ({output.few(rows)})"] * bool(len(rows))
-        output.line(f"{', '.join(places)}: {message}")
-    if damage:
-        raise Exit(output.FOUND_PROBLEMS)
+    damage = opening.dataset(path, version).verify(history=version is None)
+    records = [one._asdict() | {"rows": one.rows.tolist()} for one in damage]
+    output.damage(records, [f"{_place(one)}: {one.message}" for one in damage], json)
+
+
+def _place(damage: "Damage") -> str:
+    column, rows = damage.column, damage.rows
+    place = f"Version {damage.version}" + (f", column {column}" if column else "")
+    return f"{place}, {output.count(len(rows), 'row')} ({output.few(rows)})" if len(rows) else place
 
 
 def compact(
@@ -38,7 +39,7 @@ def compact(
     ] = False,
     json: options.Json = False,
 ) -> None:
-    """Fold small chunks and edits together, as a new version of the same rows."""
+    """Fold small chunks and edits together. It makes a new version of the same rows."""
     dataset = bw.open(path, branch)
     before = dataset.version
     dataset.compact(everything=everything)
@@ -56,7 +57,7 @@ def gc(
     dry_run: options.DryRun = False,
     json: options.Json = False,
 ) -> None:
-    """Delete what failed writes left, and only if asked, old versions without a name."""
+    """Delete what failed writes left. Only if asked, also old versions without a name."""
     from batchwell.store.history.gc import GRACE
 
     grace = GRACE if grace is None else grace

@@ -15,6 +15,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 import batchwell as bw
+from batchwell.inspecting import column_changes
 from batchwell.store.display.thumbnails import PICTURES, encoded, thumbnail
 from batchwell.store.errors import whole
 from batchwell.store.source import Source
@@ -127,12 +128,7 @@ def _diff(found: Found) -> dict[str, Any] | None:
     if found.comparison is None:
         return None
     _, diff, ids = found.comparison
-    notes = [
-        *(f"added the column {name}" for name in diff.added_columns),
-        *(f"dropped the column {name}" for name in diff.dropped_columns),
-        *(f"renamed the column {old} to {new}" for old, new in diff.renamed_columns.items()),
-    ]
-    rows = {change: len(some) for change, some in ids.items()}
+    rows, notes = {change: len(some) for change, some in ids.items()}, column_changes(diff)
     return {"change": found.change, "rows": rows, "columns": list(diff.changed), "notes": notes}
 
 
@@ -181,5 +177,5 @@ def _json(value: object, status: int = 200) -> Response:
 
 def _failure(_: Request, error: Exception) -> Response:
     is_absent = isinstance(error, bw.NotFoundError | bw.RowError)
-    is_ours = isinstance(error, OSError | ImportError)
-    return _json({"error": str(error)}, 404 if is_absent else 500 if is_ours else 400)
+    is_servers_fault = isinstance(error, OSError | ImportError)
+    return _json({"error": str(error)}, 404 if is_absent else 500 if is_servers_fault else 400)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import batchwell as bw
-from batchwell.cli.options import version_name
+from batchwell.inspecting import vector_of, version_name
 from batchwell.store.display.overlays import Classes
 from batchwell.store.errors import one_of
 from batchwell.store.format import log
@@ -24,6 +24,7 @@ from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import digest
 from batchwell.store.sources.selection_file import Place, Selected
 from batchwell.store.storage import storage_at
+from batchwell.store.storage.local import full_path
 from batchwell.store.threads import map_in_order
 
 LISTED_VERSIONS = 100
@@ -88,8 +89,8 @@ class Catalog:
     @classmethod
     def of(cls, rows: bw.View, path: str, labels: str | None = None) -> "Catalog":
         """Of what was opened at `path`. The place that it notes holds from any folder."""
-        if labels is not None and (file := Path(labels).expanduser()).exists():
-            labels = str(file.absolute())
+        if labels is not None and (file := full_path(labels)).exists():
+            labels = str(file)
         elif labels is not None:
             labels = str(Path(storage_at(path).location, labels))
         return cls(rows, Place(storage_at(path).location, labels))
@@ -158,7 +159,7 @@ class Catalog:
             found = Found(of.view.by_id(comparison.ids[change]), of, comparison, change)
         rows = found.rows.filter(query.filter) if query.filter.strip() else found.rows
         if query.like is not None:
-            rows = rows.search(query.by, _vector(found.of.view, query.by, query.like), k=query.k)
+            rows = rows.search(query.by, vector_of(found.of.view, query.by, query.like), k=query.k)
         return found._replace(rows=rows)
 
     def _comparison(self, old_pin: str, new_pin: str) -> Comparison:
@@ -169,9 +170,3 @@ class Catalog:
         changed = np.unique(np.concatenate([diff.added[:0], *diff.changed.values()]))
         ids = dict(zip(CHANGES, (changed, diff.added, diff.removed), strict=True))
         return Comparison(old, diff, ids)
-
-
-def _vector(view: bw.View, column: str, id: int) -> Any:
-    if (vector := view.by_id([id])[column][0]) is None:
-        raise bw.DataError(f"Column {column!r} is null in the row with id {id}.")
-    return vector

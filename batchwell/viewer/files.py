@@ -31,15 +31,15 @@ _PLAYED = {
 _BYTES = "application/octet-stream"
 
 
-def file_response(source: Source, column: str, row: int, range: str) -> Response:
-    """The file of a cell that is not null. `range` is the request's header, or empty."""
+def file_response(source: Source, column: str, row: int, range_header: str) -> Response:
+    """The file of a cell that is not null. `range_header` may be empty."""
     if not isinstance(source.schema[column], MediaType):
         file = Column(source, column).raw(row)
         return Response(file, headers=_named(source, row, suffix_of(file)), media_type=_BYTES)
     cell, suffix = _opened(source, column, row)
     size = int(cell.facts["file_bytes"])
     headers = _named(source, row, suffix) | {"Accept-Ranges": "bytes"}
-    start, stop = (asked := _asked(range, size)) or (0, size)
+    start, stop = (asked := _asked(range_header, size)) or (0, size)
     if start >= stop:
         return Response(status_code=416, headers={"Content-Range": f"bytes */{size}"})
     headers["Content-Length"] = str(stop - start)

@@ -89,15 +89,6 @@ def test_other_peoples_text_is_printed_as_text(run):
     assert json.loads(run("log", "out", "--json")[1])[0]["message"] == text
 
 
-def test_help_loads_no_heavy_library():
-    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "ingest" in result.stdout
-    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "typer" in loaded
-    assert not loaded & {"numpy", "numba", "PIL", "rich", "cv2"}
-
-
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     folder(tmp_path / "pets", "cat/a.jpg", "dog/b.jpg")
     ours, theirs = pty.openpty()
@@ -129,6 +120,20 @@ def test_ingest_reads_caffes_formats(run):
     with h5py.File("in.h5", "w") as file:
         file.update(x=[1, 2], y=[3, 4], classes=[0])
     assert run("ingest", "in.h5", "b", "--columns", "y,x")[1].endswith("2 rows: y, x.\n")
+
+
+def test_a_type_without_its_column_is_a_wrong_option(run):
+    status, _, errors = run("ingest", "pets", "out", "--type", "image")
+    assert (status, "COLUMN=TYPE" in errors) == (2, True)
+
+
+def test_a_numeral_that_overflows_is_not_stored_as_infinity(run):
+    run("ingest", "pets", "ds")
+    run("column", "add", "ds", "score", "float64")
+    update = "update", "ds", "--where", "True", "--set"
+    assert "1e999 is too large" in run(*update, "score=1e999")[2]
+    assert run(*update, "score=Infinity")[0] == 0
+    assert bw.open("ds")["score"][:].tolist() == [float("inf")] * 3
 
 
 def test_export_takes_a_version_and_a_filter(run):

@@ -135,7 +135,7 @@ def test_a_diff_follows_a_renamed_column_and_names_the_changes_of_columns(tmp_pa
     with served(tmp_path) as url:
         selection = ask(url, "selection", against=1)
         [row] = ask(url, "rows", selection["query"], start=0, count=9)
-    assert selection["diff"]["notes"] == ["dropped the column b", "renamed the column a to c"]
+    assert selection["diff"]["notes"] == ["dropped column b", "renamed column a to c"]
     assert row == {"id": 1, "was": {"0": {"text": "2"}}, "cells": {"0": None}}
 
 
