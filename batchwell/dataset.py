@@ -84,8 +84,10 @@ class Dataset(View):
         """
         from batchwell.deriving import Derivation
 
-        how = str(version), list(transforms), whole("batch_size", batch_size), commit_every_s
-        return Derivation(self, name, function, inputs, type, *how).run(progress=progress)
+        derivation = Derivation(
+            self, name, function, inputs, type, str(version), [*transforms], batch_size
+        )
+        return derivation.run(commit_every_s, progress=progress)
 
     def status(self) -> dict[str, derived.Status]:
         """How far each derived column is out of date."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
+from numbers import Real
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,8 @@ import numpy as np
 from batchwell.layers.loader import Loader
 from batchwell.layers.transforms.base import Transform
 from batchwell.store.cells import Ints
-from batchwell.store.columns import ColumnType, Image, Mask, check_schema, column_of
-from batchwell.store.errors import OptionError
+from batchwell.store.columns import ColumnType, Image, Mask, Schema, check_schema, column_of
+from batchwell.store.errors import OptionError, whole
 from batchwell.store.format.steps import Steps
 from batchwell.store.history import derived
 from batchwell.store.progress import Advance, progress_bar
@@ -39,10 +40,9 @@ class Derivation:
     version: str
     transforms: Sequence[Any]
     batch_size: int
-    commit_every_s: float
 
-    def run(self, *, progress: bool) -> int:
-        self._check()
+    def run(self, commit_every_s: float, *, progress: bool) -> int:
+        self._check(commit_every_s)
         root, start = self.dataset.source.root, View(self.dataset.source)
         settings = repr([one for one in self.transforms if isinstance(one, Transform)])
         self._recipe = derived.recipe_of(root, self.inputs, self.version, settings)
@@ -56,12 +56,15 @@ class Derivation:
             closing(self._results(start.by_id(ids), advance)) as results,
         ):
             for first in results:  # So that no commit is empty.
-                self._commit_some(chain([first], results))
+                self._commit_some(chain([first], results), commit_every_s)
         return len(ids)
 
-    def _check(self) -> None:
+    def _check(self, commit_every_s: object) -> None:
         root, name = self.dataset.source.root, self.name
         self.dataset.head.check_writable("")
+        whole("batch_size", self.batch_size)
+        if not isinstance(commit_every_s, Real) or not float(commit_every_s) >= 0:
+            raise OptionError(f"commit_every_s is 0 or more seconds, not {commit_every_s!r}.")
         if not callable(self.function):
             raise OptionError(f"derive takes a function of a batch, not {self.function!r}.")
         if isinstance(self.inputs, str) or not self.inputs:
@@ -77,7 +80,7 @@ class Derivation:
                 f"Column {name!r} holds values that were not derived. Use another name, or drop it."
             )
 
-    def _fits(self, schema: Any) -> bool:
+    def _fits(self, schema: Schema) -> bool:
         """Whether the column is there, and takes values of the type that was asked for."""
         if self.name not in schema:
             return False
@@ -111,12 +114,12 @@ class Derivation:
             shard=(0, 1),
         )
 
-    def _commit_some(self, results: Iterator[tuple[Ints, Any]]) -> None:
+    def _commit_some(self, results: Iterator[tuple[Ints, Any]], for_s: float) -> None:
         """A failure of the function, or Ctrl-C, still commits the batches before it."""
         stop: BaseException | None = None
         with self.dataset.write(f"Derive {self.name}") as writer:
             self._prepare(writer)
-            done, deadline = list[Ints](), monotonic() + self.commit_every_s
+            done, deadline = list[Ints](), monotonic() + for_s
             while not done or monotonic() < deadline:
                 try:
                     ids, values = next(results)
