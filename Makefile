@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS ?= .venv-peers
 
-.PHONY: install demo test test-gpu test-integrations bench lint
+.PHONY: install demo test test-wheel test-gpu test-integrations bench lint
 
 install: .venv/installed
 
@@ -12,11 +12,15 @@ install: .venv/installed
 	$(BIN)/pip install -q torch==2.13.0 -e ".[dev]"
 	touch $@
 
-test: lint
+test: lint test-wheel
 	scripts/install-caffe
 	scripts/install-minio
 	scripts/install-browser
 	$(BIN)/pytest -n 2
+
+# The release as a user gets it. PYTHON=python3.13 tries another Python.
+test-wheel: install
+	PYTHON=$(PYTHON) scripts/test-wheel
 
 # DATA=folder trains on your own class folders instead of generated ones.
 demo: install
