@@ -237,11 +237,14 @@ class Samples(Dataset[Any]):
                 "cannot hold. Filter such rows out."
             )
         if name in self._images:
-            return map(self._image, values)
+            return map(partial(self._image, name), rows, values)
         return list(values.view(np.int64) if values.dtype.kind == "M" else values)
 
-    def _image(self, pixels: Any) -> Any:
-        image = PIL.Image.fromarray(to_8_bit(pixels)).convert("RGB")
+    def _image(self, name: str, row: int, pixels: Any) -> Any:
+        try:
+            image = PIL.Image.fromarray(to_8_bit(pixels)).convert("RGB")
+        except DataError as error:
+            raise error.within(f"Column {name!r}, row {row}") from None
         if self.transform:
             return self.transform(image)
         return torch.from_numpy(np.array(image)).permute(2, 0, 1)

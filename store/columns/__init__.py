@@ -58,6 +58,6 @@ def column_names(columns: Iterable[str]) -> list[str]:
 
 
 def column_of(schema: Schema, name: str) -> ColumnType[Any]:
-    if name not in schema:
-        raise ColumnError(f"There is no column {name!r}. {suggest(name, schema)}")
+    if not isinstance(name, str) or name not in schema:
+        raise ColumnError(f"There is no column {name!r:.300}. {suggest(name, schema)}")
     return schema[name]

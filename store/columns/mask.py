@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from batchwell.store.cells import Blobs, Records
 from batchwell.store.columns.array import Array
 from batchwell.store.columns.base import FileType, Values, as_numpy, wrong_kind
-from batchwell.store.columns.strings import from_file
+from batchwell.store.columns.strings import naming_the_file
 from batchwell.store.errors import DataError, one_of
 from batchwell.store.images import masks
 from batchwell.store.images.cell import Stored
@@ -92,7 +92,9 @@ class Mask(FileType):
             return masks.stored(b"", self.checked(value))
         from batchwell.store.images.pillow import indices
 
-        return from_file(value, "a mask", lambda f: masks.stored(f, self.checked(indices(f))))
+        return naming_the_file(
+            value, "a mask", lambda file: masks.stored(file, self.checked(indices(file)))
+        )
 
 
 def _is_file(value: object) -> bool:

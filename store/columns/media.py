@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from batchwell.store.cells import Blobs, Records
 from batchwell.store.columns.base import MAX_VALUE_BYTES, FileType, Values
-from batchwell.store.columns.strings import from_file
+from batchwell.store.columns.strings import naming_the_file
 from batchwell.store.errors import DataError
 from batchwell.store.media.cell import Stored
 from batchwell.store.media.readers import Reader
@@ -31,7 +31,7 @@ class MediaType(FileType):
 
     def encode(self, values: Values) -> Blobs:
         files = (value.raw() if isinstance(value, Reader) else value for value in values)
-        stored = [from_file(file, "a path or a file's bytes", self._store) for file in files]
+        stored = [naming_the_file(file, "a path or a file's bytes", self._store) for file in files]
         # Joining each file to its tail first would hold it in memory once more.
         halves = self._blobs([half for one in stored for half in (one.file, one.tail)])
         facts = np.array([one.facts for one in stored], self.record)

@@ -59,7 +59,7 @@ class Bytes(FileType):
         return data.tobytes()
 
 
-def from_file(value: Any, expected: str, make: Callable[[bytes], T]) -> T:
+def naming_the_file(value: Any, expected: str, make: Callable[[bytes], T]) -> T:
     """`make` of a file, given as its bytes or its path. A refusal names the path."""
     path = Path(value) if isinstance(value, str | os.PathLike) else None
     file = file_bytes(path or value, expected)

@@ -39,6 +39,8 @@ def search(
     exact: bool,
 ) -> Hits | list[Hits]:
     source, splits = view.source, view.splits  # Another thread's write may move a dataset.
+    if not isinstance(column, str):
+        raise OptionError(f"search takes a column's name, and then the query, not {column!r:.50}.")
     plan = plan_of(source, column)
     if (metric := plan.default_metric() if metric is None else metric) not in METRICS:
         one_of("metric", metric, METRICS)

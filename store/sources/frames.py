@@ -85,7 +85,12 @@ def from_pandas(frame: Any, wanted: Wanted) -> Table:
 
 def _table(columns: Sequence[tuple[Any, Any]], wanted: Wanted) -> Table:
     picked = wanted.among([str(heading) for heading, _ in columns], "The table")
-    fields = {name: _held(name, columns[at][1]) for name, at in picked.items()}
+    fields = {}
+    for name, at in picked.items():
+        try:
+            fields[name] = _held(columns[at][1])
+        except (DataError, OptionError) as error:
+            raise error.within(f"Column {name!r}") from error.__cause__
     (first, length), *others = ((name, len(field)) for name, field in fields.items())
     for name, other in others:
         if other != length:
@@ -93,7 +98,7 @@ def _table(columns: Sequence[tuple[Any, Any]], wanted: Wanted) -> Table:
     return Table(fields, length, wanted.schema)
 
 
-def _held(name: str, values: Any) -> Held:
+def _held(values: Any) -> Held:
     if is_pandas(values, "Series"):
         return _of_series(values)
     if hasattr(values, "to_pylist") or hasattr(values, "to_list"):  # numpy would lose the nulls.
@@ -101,13 +106,13 @@ def _held(name: str, values: Any) -> Held:
     if isinstance(values, np.ma.MaskedArray) and values.ndim:
         mask = np.ma.getmaskarray(values).reshape(len(values), math.prod(values.shape[1:]))
         if (partly := mask.any(1) != mask.all(1)).any():
-            raise DataError(f"Column {name!r}, row {partly.argmax()}: Only part of it is masked.")
+            raise DataError(f"Only part of row {partly.argmax()} is masked.")
         return Held(values.data, np.asarray(mask.all(1)))
     if is_array(values) and (values := as_numpy(values)).ndim and values.dtype != object:
         is_time = values.dtype.kind == "M" and values.ndim == 1
         return Held(values, np.isnat(values) if is_time else None)
     if isinstance(values, str | bytes | Mapping | set) or not np.iterable(values):
-        raise OptionError(f"Column {name!r}: {wrong_kind('an array or a list of rows', values)}")
+        raise OptionError(str(wrong_kind("an array or a list of rows", values)))
     values = list(values)
     return Held(objects(values), np.array([value is None for value in values], bool))
 

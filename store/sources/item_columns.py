@@ -6,10 +6,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from batchwell.store.columns import Array, Image, Text
-from batchwell.store.columns.base import is_array
+from batchwell.store.columns.base import as_numpy, is_array
 from batchwell.store.errors import DataError, OptionError
 from batchwell.store.sources.frames import from_dict
 from batchwell.store.sources.listing import is_image_name
@@ -30,21 +28,33 @@ def fields_of(item: Any) -> Fields:
     return dict(enumerate(item if several or isinstance(item, tuple) else [item]))
 
 
+def known_keys(items: Sequence[Fields]) -> Fields:
+    """The keys that an item may have: the first one's positions, or any name among `items`."""
+    if 0 in items[0]:
+        return dict.fromkeys(items[0])
+    return dict.fromkeys(key for fields in items if 0 not in fields for key in fields)
+
+
 def values_of(fields: Fields, keys: Mapping[str, Any], known: Fields, row: int) -> dict[str, Any]:
     """The value of each column. `known` has the keys that an item may have."""
     if 0 in known and fields.keys() != known.keys():
         raise DataError(f"Item {row} has {len(fields)} values, and the first has {len(known)}.")
+    if 0 in fields and 0 not in known:
+        raise DataError(f"Item {row} has no names for its values, as the first has.")
     if extra := fields.keys() - known.keys():
         raise DataError(
             f"Item {row} has the key {min(extra, key=str)!r}, which the first items lack. "
             "Name the columns to read in columns."
         )
-    return {name: _plain(fields.get(key)) for name, key in keys.items()}
+    try:
+        return {name: _plain(fields.get(key)) for name, key in keys.items()}
+    except DataError as error:
+        raise error.within(f"Item {row}") from error.__cause__
 
 
 def _plain(value: Any) -> Any:
     """A tensor of one number is that number."""
-    return np.asarray(value)[()] if is_array(value) and getattr(value, "ndim", 1) == 0 else value
+    return as_numpy(value)[()] if is_array(value) and getattr(value, "ndim", 1) == 0 else value
 
 
 def keys_of(first: Fields, known: Fields, wanted: Wanted) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from batchwell.store.images import cell
 from batchwell.store.nulls import without_nulls
 from batchwell.store.source import Source, naming_the_row, outline
 from batchwell.store.sources.frames import from_dict
-from batchwell.store.sources.item_columns import Fields, fields_of, keys_of, values_of
+from batchwell.store.sources.item_columns import Fields, fields_of, keys_of, known_keys, values_of
 from batchwell.store.tables.table import Kind, Wanted
 from batchwell.store.threads import ProcessLock
 
@@ -48,7 +48,7 @@ def from_items(items: Any, wanted: Wanted) -> Source:
 def _listed(items: Any, wanted: Wanted) -> Source:
     """These lie in memory, so all of them decide the types."""
     fields = list(map(fields_of, items))
-    known = fields[0] if 0 in fields[0] else {key: None for one in fields for key in one}
+    known = known_keys(fields)
     keys = keys_of(fields[0], known, wanted)
     rows = [values_of(one, keys, known, row) for row, one in enumerate(fields)]
     columns = {name: [row[name] for row in rows] for name in keys}
@@ -96,7 +96,7 @@ class Items(Source):
         self._items, self._length, self._name = items, len(items), type(items).__name__
         self._lock, self._visit = ProcessLock(), _Visit()
         first = self._first_items()
-        self._known: Fields = dict.fromkeys(key for one in first.values() for key in one)
+        self._known = known_keys(list(first.values()))
         self._picks = 0 not in self._known and wanted.columns is not None
         self._keys = keys_of(next(iter(first.values())), self._known, wanted)
         rows = [values_of(one, self._keys, self._known, row) for row, one in first.items()]

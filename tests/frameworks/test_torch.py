@@ -46,6 +46,13 @@ def test_a_bad_option_is_named(ds):
         Samples(ds, columns="image")
 
 
+def test_an_image_that_has_no_8_bit_form_is_named():
+    depths = [np.full((2, 2), metres, "float32") for metres in (1, 40)]
+    samples = Samples(bw.source({"depth": depths}, schema={"depth": bw.Image()}))
+    with pytest.raises(bw.DataError, match="Column 'depth', row 1: "):
+        samples[1]
+
+
 def test_a_sample_is_the_rows_values(ds):
     sample, row = Samples(ds)[-3], ds[39]
     assert torch.equal(sample.pop("image").permute(1, 2, 0), torch.from_numpy(row.pop("image")))

@@ -184,3 +184,9 @@ def test_a_row_without_a_distance_is_named_and_can_be_filtered_out():
             ds.create_index("v", metric=metric)
     assert ds.version == 1
     assert ds[[0, 1, 3]].search("v", [0, 1], metric="l2")["_id"][:].tolist() == [3, 1, 0]
+
+
+def test_a_query_in_the_place_of_the_column_is_refused():
+    view = bw.source({"vector": np.eye(2)})
+    with pytest.raises(bw.OptionError, match="a column's name, and then the query"):
+        view.search(np.ones(2), "vector")

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
+import torch
 
 import batchwell as bw
 from batchwell.store.sources.items import FIRST_ITEMS
@@ -112,7 +113,6 @@ def test_columns_names_a_tuple_and_picks_from_a_dict():
 
 
 def test_a_torch_dataset_loads_as_its_tensors():
-    torch = pytest.importorskip("torch")
     x, y = torch.rand(20, 3, 2), torch.arange(20)
     [batch] = bw.Loader(bw.source(torch.utils.data.TensorDataset(x, y)), batch_size=20)
     assert np.array_equal(batch["input"], x)
@@ -197,6 +197,10 @@ def test_a_failing_server_is_not_skipped_as_bad_rows():
         (Items(lambda n: {"a": 1, "ab"[n == 30]: 2}), {}, "Item 30 has the key 'b'"),
         (Items(lambda n: (1, 2, 3)[: 2 + (n == 30)]), {}, "Item 30 has 3 values"),
         ([(1, 2), (1,)], {}, "Item 1 has 1 values"),
+        (Items(lambda n: (1, 2, 3)[: 2 + (n == 3)]), {}, "Item 3 has 3 values"),
+        ([{"a": 1}, None], {}, "Item 1 has no names"),
+        ([{"a": torch.ones((), requires_grad=True)}], {}, "Item 0: .* requires grad"),
+        ({"a": torch.ones(2, requires_grad=True)}, {}, "Column 'a': .* requires grad"),
         ([(1, 2)], {"columns": ["a"]}, "columns has 1 names, and an item has 2"),
         ([{"a": 1}], {"columns": 1}, "columns is a list of one or more names, not 1"),
         ([{"a": 1}], {"schema": {"b": bw.Text()}}, "no column 'b'"),
