@@ -4,6 +4,7 @@ import ast
 import re
 import shlex
 import textwrap
+from functools import partial
 
 import pytest
 from docs.pages import PAGES, ROOT, blocks, prose
@@ -46,7 +47,12 @@ def test_a_pages_code_runs_from_top_to_bottom(name, request):
     run_page(name)
 
 
-def test_the_quick_start_learns_fixes_a_label_and_resumes(capsys):
+def test_the_quick_start_learns_fixes_a_label_and_resumes(capsys, request):
+    import torch
+
+    # On busy cores, PyTorch's threads spin for longer than so small a net takes.
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     run_page("quick-start")
     printed = capsys.readouterr().out
     epochs, accuracies = zip(*re.findall(r"epoch (\d): accuracy (.*)", printed), strict=True)
