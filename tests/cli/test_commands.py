@@ -116,7 +116,7 @@ def test_a_locale_that_cannot_spell_a_path_is_named(tmp_path):
 
 
 def test_ingest_reads_caffes_formats(run):
-    assert run("ingest", str(FIXTURES / "raw_leveldb"), "a")[1].endswith("image, label, key.\n")
+    assert run("ingest", str(FIXTURES / "raw_lmdb"), "a")[1].endswith("image, label, key.\n")
     with h5py.File("in.h5", "w") as file:
         file.update(x=[1, 2], y=[3, 4], classes=[0])
     assert run("ingest", "in.h5", "b", "--columns", "y,x")[1].endswith("2 rows: y, x.\n")

@@ -127,7 +127,7 @@ def row(id):
         },
         "cuboids": {"boxes": corners + np.arange(7, dtype="float32"), "labels": 1 - labels},
         "text": ["", f"naïve 猫 {id}", f"lone \udce9 {id}"][count],
-        "time": np.datetime64("1969-12-31T23:59:58", "ms") + id * 250,
+        "time": np.datetime64("1969-12-31T23:59:58", "ms") + np.timedelta64(id * 250, "ms"),
         "json": [f"row {id}", {"id": [id, None, 2**70]}, [0.5, True]][count],
         "bytes": bytes([0, 255, id]) * count,
         "doomed": "gone",
