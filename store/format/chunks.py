@@ -170,7 +170,8 @@ def read_table(storage: Storage, column: ColumnType[Any], chunk: Ref) -> Table:
 
 def _are_values(bounds: Sequence[Any], dtype: np.dtype[Any]) -> bool:
     kind, least, greatest = _range_of(dtype)
-    return type(bounds[0]) is kind and least <= bounds[0] <= bounds[1] <= greatest
+    low, high = bounds
+    return bool(least <= low and high <= greatest and type(low) is kind)
 
 
 @cache
