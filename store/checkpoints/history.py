@@ -22,6 +22,7 @@ from batchwell.store.errors import (
 from batchwell.store.format import log
 from batchwell.store.format.log import Entry
 from batchwell.store.format.packs import Span
+from batchwell.store.format.parsing import expect, expect_counts, parsing
 from batchwell.store.history import gc, refs
 from batchwell.store.history.landing import check_vacant
 from batchwell.store.storage import Storage
@@ -49,9 +50,11 @@ class Checkpoint(NamedTuple):
     def of(cls, entry: Entry, last: Entry) -> "Checkpoint":
         root = entry.root or {}
         tags = sorted(tag for tag, version in last.state.tags.items() if version == entry.version)
-        metrics = {name: decode_plain(value) for name, value in root["metrics"].items()}
-        datasets = [DatasetVersion(*dataset) for dataset in root["datasets"]]
-        sizes = root["size_bytes"], root["added_bytes"]
+        with parsing(f"The root of version {entry.version}"):
+            metrics = {name: decode_plain(value) for name, value in root["metrics"].items()}
+            expect(all(type(value) in (int, float) for value in metrics.values()), "numbers")
+            datasets = [DatasetVersion(*dataset) for dataset in root["datasets"]]
+            expect_counts(*(sizes := (root["size_bytes"], root["added_bytes"])))
         return cls(entry.version, entry.time, tags, metrics, datasets, *sizes, entry.message)
 
 
@@ -154,8 +157,8 @@ def collect(storage: Storage, **options: Any) -> gc.Collected:
     def reach(root: Mapping[str, Any], _: set[Span]) -> list[Span]:
         if not root:
             return []
-        span = Span(*root["manifest"])
-        return [span, *(span._replace(pack=pack) for pack in Manifest.read(storage, root).packs)]
+        packs, span = Manifest.read(storage, root).packs, Span(*root["manifest"])
+        return [span, *(span._replace(pack=pack) for pack in packs)]
 
     found = gc.collect(storage, reach, **options)
     return found._replace(versions=[version for version in found.versions if version])

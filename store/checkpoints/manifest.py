@@ -1,14 +1,19 @@
 """A version's manifest: its tree, and where each tensor's blocks lie."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchwell.store.checkpoints import tree
-from batchwell.store.checkpoints.tensors import BLOCK_BYTES, Block, Stored, Tensor
-from batchwell.store.errors import CorruptDataError
+from batchwell.store.checkpoints.grammar import check_node
+from batchwell.store.checkpoints.tensors import BLOCK_BYTES, Block, Stored, Tensor, is_shape
 from batchwell.store.format.packs import PACK_NAME, PackWriter, Span
+from batchwell.store.format.parsing import expect, expect_counts, expect_texts, parsing_root
 from batchwell.store.storage import Storage
+
+_HASH = re.compile("[0-9a-f]{32}")
+_BLOCKS = "blocks that fill their tensor, and lie within their packs"
 
 
 class Manifest(NamedTuple):
@@ -21,16 +26,22 @@ class Manifest(NamedTuple):
 
     @classmethod
     def read(cls, storage: Storage, root: Mapping[str, Any]) -> "Manifest":
-        head, _, state = bytes(Span(*root["manifest"]).read(storage)).partition(b"\n")
-        fields = json.loads(head)
-        packs = fields["packs"]
-        tensors = [_stored(list(packs), *row) for row in fields["tensors"]]
-        # No stored name may reach outside the store, and no size be allocated unchecked.
-        if not all(map(PACK_NAME.fullmatch, packs)) or not all(map(_is_sound, tensors)):
-            raise CorruptDataError(
-                f"{storage.location}/{root['manifest'][0]} has a false manifest."
-            )
-        return cls(tree.loads(state, tensors.__getitem__), tensors, packs, fields["notes"])
+        with parsing_root(storage):
+            span = Span.from_json(root["manifest"])
+            expect_counts(root["count"])
+        with span.being_parsed(storage):
+            head, _, text = bytes(span.read(storage)).partition(b"\n")
+            fields = json.loads(head)
+            packs, notes = fields["packs"], fields["notes"]
+            # No stored name may reach outside the store.
+            expect(all(map(PACK_NAME.fullmatch, packs)), "names of packs")
+            expect_counts(*packs.values())
+            expect_texts(*notes.values())
+            names = dict(enumerate(packs))
+            tensors = [_stored(names, packs, *row) for row in fields["tensors"]]
+            state = tree.loads(text, dict(enumerate(tensors)).__getitem__)
+            check_node(state)
+        return cls(state, tensors, packs, notes)
 
 
 def write_manifest(
@@ -56,13 +67,25 @@ def write_manifest(
 
 
 def _stored(
-    packs: list[str], dtype: str, shape: list[int], framework: str, traits: Any, blocks: Any
+    names: Mapping[int, str],
+    ends: Mapping[str, int],
+    dtype: str,
+    shape: list[int],
+    framework: str,
+    traits: Any,
+    rows: Any,
 ) -> Stored:
-    blocks = [Block(packs[pack], *rest) for pack, *rest in blocks]
-    return Stored(dtype, tuple(shape), framework, blocks, traits=traits)
-
-
-def _is_sound(tensor: Stored) -> bool:
-    sizes = [block.size for block in tensor.blocks]
-    fits = all(0 < size <= BLOCK_BYTES for size in sizes)
-    return fits and sum(sizes) == tensor.size_bytes
+    """A tensor whose size is that of blocks which lie within their packs' `ends`."""
+    expect(is_shape(shape) and type(traits) is dict, "a shape and traits")
+    expect_texts(framework, traits.get("key", ""))
+    blocks = [Block(names[pack], *rest) for pack, *rest in rows]
+    tensor = Stored(dtype, tuple(shape), framework, blocks, traits=traits)
+    left = tensor.size_bytes
+    for block in blocks:
+        expect_counts(block.offset, block.size)
+        expect(0 < block.size == min(left, BLOCK_BYTES), _BLOCKS)
+        expect(block.offset + block.size <= ends[block.pack], _BLOCKS)
+        expect(_HASH.fullmatch(block.hash), "a hash")
+        left -= block.size
+    expect(not left, _BLOCKS)
+    return tensor

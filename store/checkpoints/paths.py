@@ -76,9 +76,10 @@ def _under(node: Node, prefix: str) -> Node:
         for name, child in children(node)
         if f"{name}.".startswith(f"{prefix}.")
     ]
-    part = node | {"dict": pairs}
-    if "dict" in (node.get("metadata") or ()):  # PyTorch keys it by module, in the same way.
-        part["metadata"] = _under(node["metadata"], prefix)
+    part = {"dict": pairs, "type": node.get("type", "dict")}
+    match node:
+        case {"metadata": {"dict": _} as metadata}:  # PyTorch keys it by module, in the same way.
+            part["metadata"] = _under(metadata, prefix)
     return part
 
 

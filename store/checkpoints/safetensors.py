@@ -1,7 +1,6 @@
 """safetensors files: a header's length in 8 bytes, that header as JSON, and then the tensors."""
 
 import json
-import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,7 @@ import numpy as np
 from batchwell.store.cells import Bytes
 from batchwell.store.checkpoints.paths import named_tensors
 from batchwell.store.checkpoints.reading import read_tensors
-from batchwell.store.checkpoints.tensors import DTYPES, Live, Stored
+from batchwell.store.checkpoints.tensors import DTYPES, Live, Stored, is_shape
 from batchwell.store.checkpoints.tree import Node
 from batchwell.store.errors import DataError, NotFoundError, StorageError
 from batchwell.store.storage import Storage
@@ -96,9 +95,7 @@ def _place(name: str, fields: Any) -> tuple[int, int, str, str, tuple[int, ...]]
                 raise ValueError(
                     f"{name!r:.100} has the dtype {code!r:.20}, which is not supported"
                 )
-            whole = all(type(n) is int and 0 <= n < 2**63 for n in (*shape, first, end))
-            # Sides must be sane even where a zero among them leaves no bytes to check.
-            if whole and len(shape) <= 64 and math.prod(filter(None, shape)) < 2**59:
+            if type(first) is type(end) is int and is_shape(shape):
                 return first, end, name, _NAMES[code], tuple(shape)
     raise ValueError(f"{name!r:.100} lacks a proper dtype, shape or data_offsets")
 

@@ -16,6 +16,7 @@ from batchwell.store.checkpoints.writing import TensorWriter
 from batchwell.store.errors import ExistsError, NotFoundError, OptionError
 from batchwell.store.format import log
 from batchwell.store.format.log import MAIN, Entry, State
+from batchwell.store.format.parsing import parsing_root
 from batchwell.store.history.landing import Landing
 from batchwell.store.history.names import MAX_CHARACTERS, check_free
 from batchwell.store.storage import Storage
@@ -64,7 +65,8 @@ class Save:
             }
 
             def make(last: Entry) -> Entry:
-                count = (_tip(storage, last).root or {}).get("count", 0) + 1
+                with parsing_root(storage):
+                    count = int((_tip(storage, last).root or {}).get("count", 0)) + 1
                 tags = {**last.state.tags, **({self.tag: last.version + 1} if self.tag else {})}
                 return last.next_version(self.message, root | {"count": count}, MAIN, tags=tags)
 

@@ -28,9 +28,10 @@ class Reusable:
         self._blocks: dict[str, Block] = {}
         self.pack_sizes: dict[str, int] = {}
         if previous and previous.root:
-            self._turn = previous.root["count"] % SCRUB_SAVES
             with suppress(CorruptDataError, StorageError):  # Then all is written anew.
-                self._offer(Manifest.read(storage, previous.root))
+                manifest = Manifest.read(storage, previous.root)
+                self._turn = previous.root["count"] % SCRUB_SAVES
+                self._offer(manifest)
 
     def find(self, digest: str) -> Block | None:
         if (block := self._blocks.get(digest)) is None:

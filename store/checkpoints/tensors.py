@@ -11,6 +11,8 @@ from batchwell.store.errors import DataError
 T = TypeVar("T")
 
 BLOCK_BYTES = 4 << 20
+MAX_SIDES = 64
+"""numpy's own limit."""
 
 
 class Dtype(NamedTuple):
@@ -76,6 +78,12 @@ class Live(Tensor):
 @dataclass(eq=False)
 class Stored(Tensor):
     blocks: Sequence[Block]
+
+
+def is_shape(sides: Sequence[object]) -> bool:
+    """Sides must be sane even where a zero among them leaves no bytes to check."""
+    whole = [side for side in sides if type(side) is int and side >= 0]
+    return len(whole) == len(sides) <= MAX_SIDES and math.prod(filter(None, whole)) < 2**59
 
 
 def grouped(items: Iterable[T], size_of: Callable[[T], int], limit: int) -> Iterator[list[T]]:

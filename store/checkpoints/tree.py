@@ -125,7 +125,7 @@ def decode_plain(node: Node) -> Any:
         case {"float": text}:
             return float(text)
         case {"complex": parts}:
-            return complex(*map(decode_plain, parts))
+            return complex(*(float(decode_plain(part)) for part in parts))
         case {"bytes": text}:
             return b64decode(text)
         case {"scalar": text, "dtype": dtype}:
