@@ -2,15 +2,29 @@
 
 import ast
 import inspect
+import math
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from batchwell.layers.transforms import affine, blur, colour, erasing, geometry, policies
 from batchwell.layers.transforms.base import MAX_SIDE, Transform
 from batchwell.store.errors import OptionError, one_of, suggest
+from batchwell.store.images.limits import MAX_PIXELS, TOO_LARGE
+from batchwell.store.query.syntax import MAX_CHARACTERS, python_tree
 
 T = TypeVar("T")
 
@@ -19,10 +33,30 @@ def _listed(value: object) -> object:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def _checked_location(text: str) -> str:
+    """Refuses what no file could be called. Whether there is one is for its reader to say."""
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            if "://" not in text:
+                Path(text).expanduser().stat()
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    except RuntimeError:
+        raise ValueError("there is no such user") from None
+    return text
+
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 Several: TypeAlias = Annotated[list[T], BeforeValidator(_listed), Field(min_length=1)]
 """One value, or a list of them."""
 Count: TypeAlias = Annotated[int, Field(gt=0)]
 Side: TypeAlias = Annotated[int, Field(ge=0, le=MAX_SIDE)]
+Float32: TypeAlias = Annotated[float, Field(ge=-_FLOAT32_MAX, le=_FLOAT32_MAX)]
+Location: TypeAlias = Annotated[str, AfterValidator(_checked_location)]
+
+MAX_BATCH_SIZE = 1 << 24
+"""A layer's batches wrap around its rows, so nothing else bounds their size."""
 
 _JSON = {"true": True, "false": False, "null": None}
 _TRANSFORMS = {
@@ -39,14 +73,14 @@ class Options(BaseModel):
 
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
-    batch_size: Count
+    batch_size: Annotated[int, Field(gt=0, le=MAX_BATCH_SIZE)]
 
-    label_file: str | None = None
-    data_root: str | None = None
+    label_file: Location | None = None
+    data_root: Location | None = None
     image_shape: Several[Annotated[Side, Field(gt=0)]] | None = None
 
-    source: Several[str] | None = None
-    root_folder: str | None = None
+    source: Several[Location] | None = None
+    root_folder: Location | None = None
     version: Several[int | str | None] | None = None
     view: str | None = None
     where: str | None = None
@@ -57,9 +91,9 @@ class Options(BaseModel):
     is_color: bool | None = None
     crop_size: Side = 0
     mirror: bool = False
-    mean_value: Several[float] | None = None
-    mean_file: str | None = None
-    scale: float | None = None
+    mean_value: Several[Float32] | None = None
+    mean_file: Location | None = None
+    scale: Float32 | None = None
     inputs: Several[str] | None = None
     channel_order: Literal["BGR", "RGB"] | None = None
 
@@ -109,6 +143,9 @@ class Options(BaseModel):
             self._refuse(["data_root", "image_shape"], "label_file")
         if bool(self.new_height) != bool(self.new_width):
             raise OptionError("Give both new_height and new_width, or neither.")
+        size = (self.image_shape or [])[1:] or [self.new_height, self.new_width]
+        if math.prod(size) > MAX_PIXELS:
+            raise OptionError(f"Images cannot be resized to {size}. {TOO_LARGE}")
         if self.mean_file is not None and self.mean_value is not None:
             raise OptionError("Give mean_file or mean_value, not both.")
         return self
@@ -128,9 +165,14 @@ class _JsonNames(ast.NodeTransformer):
 
 def _literal(param_str: str) -> dict[str, Any]:
     example = "{'source': 'train_lmdb', 'batch_size': 64}"
+    if len(param_str) > MAX_CHARACTERS:
+        raise OptionError(
+            f"param_str has {len(param_str):,} characters, and the limit is {MAX_CHARACTERS:,}. "
+            "To choose many rows, save a view and give its name."
+        )
     try:
-        tree = ast.parse(param_str.strip(), mode="eval").body
-    except (SyntaxError, ValueError):
+        tree = python_tree("param_str", param_str.strip())
+    except SyntaxError:
         tree = None
     if not isinstance(tree, ast.Dict):
         raise OptionError(f"param_str is a dict such as {example}, not {param_str!r:.300}.")
@@ -138,6 +180,9 @@ def _literal(param_str: str) -> dict[str, Any]:
     for key, value in zip(tree.keys, tree.values, strict=True):
         if not (isinstance(key, ast.Constant) and isinstance(key.value, str)):
             raise OptionError(f"The keys in param_str need quotes, as in {example}.")
+        constants = (node.value for node in ast.walk(value) if isinstance(node, ast.Constant))
+        if any(isinstance(number, int) and number >= 2**64 for number in constants):
+            raise OptionError(f"{key.value} has a whole number past the limit of 64 bits.")
         try:
             pairs.append((key.value, ast.literal_eval(_JsonNames().visit(value))))
         except (ValueError, TypeError):
@@ -156,7 +201,7 @@ def _sentence(error: Any) -> str:
         return str(error["ctx"]["error"])
     if error["type"] == "missing":
         return f"{error['loc'][0]} is required."
-    return f"{error['loc'][0]} cannot be {error['input']!r}. {error['msg']}."
+    return f"{error['loc'][0]} cannot be {error['input']!r:.300}. {error['msg']}."
 
 
 def _transform(spec: object) -> Transform:

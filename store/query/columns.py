@@ -23,7 +23,7 @@ class _HasAttributes(Protocol):
     def attribute(self, name: str, facts: Records) -> Any: ...
 
 
-def whole(name: str, column: ColumnType[Any]) -> Term:
+def itself(name: str, column: ColumnType[Any]) -> Term:
     """The column itself, if a filter can use its values as they are."""
     match column:
         case Label():

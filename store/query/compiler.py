@@ -90,7 +90,7 @@ class _Compiler:
                 if (name := self._known(node)) == "_id":
                     return Term(Kind.NUMBER, Rows.ids)
                 self.cells.add(name)
-                return self._at(node, columns.whole, *self._column(node))
+                return self._at(node, columns.itself, *self._column(node))
             case ast.Attribute(ast.Name() as owner, fact):
                 return self._at(node, columns.attribute, *self._column(owner), fact)
             case ast.Subscript(ast.Name() as owner, index):

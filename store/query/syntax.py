@@ -37,11 +37,6 @@ class Expression:
         self._text = text.strip()
         self._plain = _STRING_OR_BACKTICKS.sub(_as_python, self._text)
         self.tree = self._parsed()
-        level: list[ast.AST] = [self.tree]
-        for _ in range(MAX_DEPTH + 1):  # The last level holds only operators and contexts.
-            level = [child for node in level for child in ast.iter_child_nodes(node)]
-        if level:
-            raise self._too_deep()
 
     def name(self, node: ast.Name) -> str:
         # Not node.id, which has lost its backticks' content, and which Python has normalised.
@@ -66,8 +61,7 @@ class Expression:
         if "#" in _STRING_OR_BACKTICKS.sub("", self._text):  # It would hide all that follows.
             raise OptionError("A filter has no comments. Put a name with # in it in backticks.")
         try:
-            with warnings.catch_warnings(action="ignore"):  # Such as for 'a\d', which is fine.
-                return ast.parse(self._plain, mode="eval").body
+            return python_tree("The filter", self._plain)
         except SyntaxError as error:
             at = min(error.offset or len(self._text), len(self._text)) - 1
             hint = "Compare with ==." if self._text[at] == "=" else _SYNTAX
@@ -75,13 +69,24 @@ class Expression:
                 f"In the filter, at character {at + 1} ({self._text[at : at + 20]}): "
                 f"{error.msg.split(' (detected')[0].rstrip('.')}. {hint}"
             ) from None
-        except ValueError as error:
-            raise OptionError(f"The filter cannot be parsed: {error}.") from None
-        except (RecursionError, MemoryError):  # How Python's parser says that it is too deep.
-            raise self._too_deep() from None
 
-    def _too_deep(self) -> OptionError:
-        return OptionError(f"The filter nests deeper than the limit of {MAX_DEPTH} levels.")
+
+def python_tree(what: str, text: str) -> ast.expr:
+    """The tree of an expression, shallow enough to recurse on. It may raise a `SyntaxError`."""
+    too_deep = OptionError(f"{what} nests deeper than the limit of {MAX_DEPTH} levels.")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Such as for 'a\d', which is fine.
+            tree = ast.parse(text, mode="eval").body
+    except ValueError as error:
+        raise OptionError(f"{what} cannot be parsed: {error}.") from None
+    except (RecursionError, MemoryError):  # How Python's parser says that it is too deep.
+        raise too_deep from None
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH + 1):  # The last level holds only operators and contexts.
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise too_deep
+    return tree
 
 
 _SYNTAX = "The syntax is Python's, with text in quotes and odd column names in backticks."

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +72,12 @@ class Term:
     def of(cls, value: Any) -> "Term":
         kind = {bool: Kind.CONDITION, str: Kind.TEXT}.get(type(value), Kind.NUMBER)
         is_float = isinstance(value, float)
-        return cls(kind, lambda rows: Computed(np.full(len(rows), value)), value, is_float=is_float)
+        return cls(kind, partial(_repeated, value), value, is_float=is_float)
+
+
+def _repeated(value: Any, rows: "Rows") -> Computed:
+    # Without a copy for each row, which a long text could not afford.
+    return Computed(np.broadcast_to(value, len(rows)))
 
 
 def applied(kind: Kind, function: Callable[..., Any], *operands: Term) -> Term:

@@ -290,12 +290,33 @@ def test_a_wrong_option_is_named(options, message):
         ("{'scale': 1 / 255}", "scale must be a plain value"),
         ("{'source': open('made', 'w').name}", "source must be a plain value"),
         ("{'mean_value': 104, 'mean_value': 117}", "mean_value is given 2 times"),
+        pytest.param(" " * 100_001, "limit is 100,000", id="long"),
+        pytest.param("{'seed': " + "[" * 60 + "]" * 60 + "}", "limit of 50 levels", id="deep"),
+        pytest.param("{'seed': " + "1+" * 40_000 + "1}", "limit of 50 levels", id="long sum"),
+        pytest.param("{'seed': 0x" + "f" * 9000 + "}", "seed .* limit of 64 bits", id="vast"),
     ],
 )
 def test_param_str_is_never_run(param_str, message):
     with pytest.raises(bw.OptionError, match=message):
         Options.parse(param_str)
     assert not Path("made").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_size": 2**24 + 1}, "batch_size cannot be 16777217"),
+        ({"new_height": 2**15, "new_width": 2**15}, "limit of 150,000,000 pixels"),
+        ({"scale": 1e39}, "scale cannot be"),
+        ({"mean_value": [0, -1e39, 0]}, "mean_value cannot be"),
+        ({"source": "~no such user/a"}, "source cannot be .* no such user"),
+        ({"source": "\ud800"}, "source cannot be"),
+        ({"mean_file": "a" * 5000}, "mean_file cannot be .* too long"),
+    ],
+)
+def test_an_option_past_its_limit_is_refused_before_anything_is_opened(options, message):
+    with pytest.raises(bw.OptionError, match=message):
+        Options.of(**RAW | {"batch_size": 1} | options)
 
 
 def test_param_str_may_be_json():

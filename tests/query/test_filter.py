@@ -202,6 +202,13 @@ def test_a_filter_is_checked_even_where_no_row_reaches_it(ds):
         ds[:0].filter("False and nothing")
 
 
+def test_a_constant_is_not_copied_for_each_row():
+    ds = bw.create("memory://", {"n": bw.Array("int8")})
+    with ds.write() as w:
+        w.extend({"n": np.zeros(1 << 18, np.int8)})
+    assert len(ds.filter(f"'{'a' * 99_000}' is not None")) == len(ds)  # That would be 100 GB.
+
+
 def test_code_in_a_filter_is_not_run(ds, tmp_path):
     with pytest.raises(bw.OptionError):
         ds.filter(f"open({str(tmp_path / 'made')!r}, 'w') == 1")
