@@ -12,6 +12,9 @@ from batchwell.store.columns.base import ColumnType, Values, wrong_kind
 from batchwell.store.errors import CorruptDataError, DataError
 
 MAX_DEPTH = 100
+MAX_DIGITS = 4300
+"""Python neither writes nor reads a longer integer."""
+_TOO_LARGE = 10**MAX_DIGITS
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,6 +59,8 @@ def _plain(value: object, depth: int) -> Any:
         return {key: _plain(item, depth - 1) for key, item in value.items()}
     if isinstance(value, float) and not math.isfinite(value):
         raise DataError(f"JSON has no {value}.")
+    if isinstance(value, int) and abs(value) >= _TOO_LARGE:
+        raise DataError(f"An integer is past the limit of {MAX_DIGITS:,} digits. Write it as text.")
     if value is None or isinstance(value, str | int | float):
         return value
     raise wrong_kind("a dict, list, text, number or bool", value)

@@ -12,11 +12,11 @@ BLOCK = 512
 REMOTE_WINDOW_BYTES = 4 << 20
 LOCAL_WINDOW_BYTES = 4 << 10
 MAX_EXTRA_BYTES = 1 << 20
-"""The most that a long name, or the padding after the end, may take."""
+"""The most that an extended header, or the padding after the end, may take."""
 
 _FILES = (b"0", b"\0", b"7")
 _BODILESS = (b"1", b"2", b"3", b"4", b"5", b"6")
-_PAX_FIELD = re.compile(rb"(?:^|\n)\d+ (path|size|GNU\.sparse\.\w+)=([^\n]*)")
+_PAX_RECORD = re.compile(rb"(\d{1,7}) ([^=]+)=")
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
@@ -51,16 +51,20 @@ class Archive:
             kind, body = header[156:157], at + BLOCK
             size = 0 if kind in _BODILESS else self._size(header, stated.get(b"size"), at)
             if kind in (b"x", b"L", b"K"):  # These describe the next member.
-                text = self.read(body, min(size, MAX_EXTRA_BYTES))
+                if size > MAX_EXTRA_BYTES:
+                    raise DataError(
+                        f"{self.path} has an extended header of {size:,} bytes at byte {at}, "
+                        "past the limit of 1 MiB. Pack it without extended attributes."
+                    )
                 if kind == b"x":
-                    stated.update(_PAX_FIELD.findall(text))
+                    stated.update(self._pax_fields(body, size))
                 elif kind == b"L":
-                    stated[b"path"] = text.rstrip(b"\0")
+                    stated[b"path"] = self.read(body, size)
             else:
-                if kind == b"S" or (stated and stated.keys() - {b"path", b"size"}):
+                if kind == b"S" or (stated and any(b"GNU.sparse." in key for key in stated)):
                     raise DataError(f"{self.path} holds a sparse file. Pack it without --sparse.")
                 if kind in _FILES:
-                    name = stated.get(b"path") or _name_in(header)
+                    name = _up_to_null(stated.get(b"path", b"")) or _name_in(header)
                     yield Member(name.decode(errors="surrogateescape"), body, size)
                 stated.clear()
             at = body + size + -size % BLOCK
@@ -88,12 +92,23 @@ class Archive:
             raise DataError(f"{self.path} is cut off before byte {at + BLOCK}. Fetch it again.")
         raise self._damaged(at)
 
+    def _pax_fields(self, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
+        """Each record leads with its length, since a value may hold anything, a newline too."""
+        text, at = self.read(offset, size).rstrip(b"\0"), 0
+        while at < len(text):
+            record = _PAX_RECORD.match(text, at)
+            end = at + int(record[1]) if record else at
+            if not record or end <= record.end() or text[end - 1 : end] != b"\n":
+                raise self._damaged(offset + at)
+            yield record[2], text[record.end() : end - 1]
+            at = end
+
     def _size(self, header: bytes, stated: bytes | None, at: int) -> int:
         try:
             if header[124] == 0x80:
                 size = int.from_bytes(header[125:136])
             else:
-                size = int(stated) if stated else int(header[124:136].strip(b" \0") or b"0", 8)
+                size = int(stated) if stated else int(header[124:136].rstrip(b" \0") or b"0", 8)
         except ValueError:
             size = -1
         if not 0 <= size < 1 << 48:
@@ -105,7 +120,11 @@ class Archive:
 
 
 def _name_in(header: bytes) -> bytes:
-    name = header[:100].partition(b"\0")[0]
+    name = _up_to_null(header[:100])
     if header[345] and header[257:263] == b"ustar\0":
-        return header[345:500].partition(b"\0")[0] + b"/" + name
+        return _up_to_null(header[345:500]) + b"/" + name
     return name
+
+
+def _up_to_null(text: bytes) -> bytes:
+    return text.partition(b"\0")[0]

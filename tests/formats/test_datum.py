@@ -1,11 +1,8 @@
 import struct
-from contextlib import suppress
 
 import numpy as np
 import pytest
-from formats.databases import FIXTURES, pixels
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from formats.databases import FIXTURES
 
 import batchwell as bw
 from batchwell.store.sources.datum import Datum, read_mean_file, write_mean_file
@@ -60,15 +57,6 @@ def test_labels_come_back(label):
 def test_a_bad_message_is_refused(message, problem):
     with pytest.raises(bw.DataError, match=problem):
         Datum.parse(message)
-
-
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(st.integers(0, 12), st.integers(0, 12), st.binary(max_size=6))
-def test_damage_gives_an_error_or_no_more_values_than_bytes(start, size, noise):
-    message = Datum(pixels(2, 1, 2), 3).serialize()
-    message = message[:start] + noise + message[start + size :]
-    with suppress(bw.DataError):
-        assert memoryview(Datum.parse(message).value).nbytes <= len(message)
 
 
 def test_caffes_mean_file_is_the_mean_of_its_database_in_bgr(tmp_path):

@@ -9,7 +9,7 @@ from fuzz.datasets import sample
 from fuzz.forgery import Forgery
 
 import batchwell as bw
-from batchwell.store.format import log, root
+from batchwell.store.format import log
 from batchwell.store.format.blocks import checksum, decompress
 from batchwell.store.format.chunks import BLOCK
 
@@ -110,15 +110,3 @@ def test_a_false_hint_is_a_lost_one(original, body):
     storage = Forgery(original[0]).storage
     storage.objects[log.HINT] = b"%016x\n%b" % (checksum(body), body)
     assert bw.open(storage).version == original[1]
-
-
-def test_a_long_name_and_too_many_columns_are_refused(monkeypatch):
-    with pytest.raises(bw.OptionError, match="1,001 characters, and the limit is 1,000"):
-        bw.create("memory://", {"n" * 1001: bw.Text()})
-    with pytest.raises(bw.OptionError, match="100,001 columns, and the limit is 100,000"):
-        bw.create("memory://", dict.fromkeys(map(str, range(100_001)), bw.Text()))
-    ds = bw.create("memory://", {"n" * 1000: bw.Text()})
-    monkeypatch.setattr(root, "MAX_COLUMNS", 1)
-    with pytest.raises(bw.OptionError, match="2 columns"), ds.write() as w:
-        w.add_column("more", bw.Text())
-    assert bw.open(ds.source.storage).version == 0

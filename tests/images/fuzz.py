@@ -10,6 +10,7 @@ import warnings
 from collections import Counter
 
 import numpy as np
+from fuzz.mutations import mutated
 from images.jpegs import (
     DHT,
     SOF0,
@@ -33,22 +34,6 @@ from batchwell.store.cells import Blobs
 from batchwell.store.images.cell import INDEXED_JPEG
 from batchwell.store.images.jpeg.header import MAX_WIDTH
 from batchwell.store.images.jpeg.index import build_index
-
-
-def mutated(rng, data, start, end):
-    data = bytearray(data)
-    for at in rng.integers(start, end, rng.choice([1, 1, 1, 2, 5])).tolist():
-        at, byte = min(at, len(data) - 1), int(rng.choice([0, 1, 0xFF, *rng.integers(256, size=3)]))
-        match rng.integers(8):
-            case 0:
-                data.insert(at, byte)
-            case 1:
-                del data[at]
-            case 2 | 3 | 4:
-                data[at] = byte
-            case _:
-                data[at] ^= 1 << int(rng.integers(8))
-    return bytes(data)
 
 
 def damaged_file(rng, file):
@@ -111,14 +96,21 @@ def largest_rows(rng):
         assert np.array_equal(decode(cells, [window])[0][0], by_pillow(file))
 
 
+def any_file(rng):
+    file = any_jpeg(rng, rng.integers(1, 100), rng.integers(5, 140))
+    return turned(file, rng.integers(1, 9)) if rng.random() < 0.4 else file
+
+
+TRIALS = [*[damaged_file] * 12, *[damaged_index, damaged_facts] * 3, odd_geometry]
+
+
 def fuzz(seed, rounds):
     """Counts the outcomes."""
     rng, outcomes = np.random.default_rng(seed), Counter()
     largest_rows(rng)
     for _ in range(rounds):
-        file = any_jpeg(rng, rng.integers(1, 100), rng.integers(5, 140))
-        file = turned(file, rng.integers(1, 9)) if rng.random() < 0.4 else file
-        for trial in [*[damaged_file] * 12, *[damaged_index, damaged_facts] * 3, odd_geometry]:
+        file = any_file(rng)
+        for trial in TRIALS:
             try:
                 outcome = trial(rng, file)
             except (bw.DataError, bw.CorruptDataError):
