@@ -46,10 +46,14 @@ class Feed:
 
     def __init__(self, options: Options, layer: Layer) -> None:
         rows = open_rows(options)
-        schema, self._copied = rows.source.schema, options.label_file is not None
+        schema = rows.source.schema
+        # `label_file` comes from the Python layers that people copy, and brings their defaults.
+        self._like_python_layer = options.label_file is not None
         self._columns = _top_columns(options, rows, layer)
         self._images = [n for n in self._columns if isinstance(schema.get(n), Image)]
-        self._bgr = (options.channel_order or ("RGB" if self._copied else "BGR")) == "BGR"
+        self._bgr = (
+            options.channel_order or ("RGB" if self._like_python_layer else "BGR")
+        ) == "BGR"
         self._inputs = self._input_columns(options, schema)
         self._scaling = self._scaling_of(options)
         self._crop = CropAndMirror(
@@ -57,7 +61,7 @@ class Feed:
         )
         self._moves = bool(options.crop_size or options.mirror or self._scaling.size)
         transforms, self._crop_number = self._transforms(options, rows)
-        shuffles = self._copied and layer.train and not layer.preloads
+        shuffles = self._like_python_layer and layer.train and not layer.preloads
         loader = Loader(
             rows.source,
             options.batch_size,
@@ -105,7 +109,7 @@ class Feed:
             except DataError as error:
                 raise error.within(f"Cannot load column {name!r}") from None
             return moved(array, plan)
-        return array[:, None] if self._copied and array.ndim == 1 else array
+        return array[:, None] if self._like_python_layer and array.ndim == 1 else array
 
     def _keys(self) -> Keys:
         """The keys that this step's samples were cropped and mirrored by."""
@@ -117,7 +121,7 @@ class Feed:
         """The columns that take the mean and the scale. In Caffe that is the first top."""
         scales = options.mean_value or options.mean_file or options.scale is not None
         if not (scales or options.crop_size or options.mirror):
-            return self._images if self._copied else []
+            return self._images if self._like_python_layer else []
         if options.inputs is None and scales and len(set(self._images)) > 1:
             raise OptionError(
                 f"The tops have the images {self._images}. Name in inputs those that take the mean "
@@ -139,7 +143,7 @@ class Feed:
         if options.scale is not None:
             return Scaling(mean, float(np.float32(options.scale)))  # Caffe reads it as a float.
         normalizes = any(isinstance(one, Normalize) for one in options.built_transforms())
-        return Scaling(mean, 1 / 255 if self._copied and not normalizes else 1.0)
+        return Scaling(mean, 1 / 255 if self._like_python_layer and not normalizes else 1.0)
 
     def _transforms(self, options: Options, rows: Rows) -> tuple[list[Transform], int]:
         """The loader's list, and the crop's place in it. Only `Normalize` must follow the crop."""

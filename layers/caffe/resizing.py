@@ -12,10 +12,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from batchwell.layers.caffe.transformer import raise_at_once
 from batchwell.store.cells import Blobs, Bytes, Cells, Ints, allocate, starts_of
 from batchwell.store.columns import Image
 from batchwell.store.columns.base import Values
-from batchwell.store.errors import DataError
 from batchwell.store.images import cell, planes
 from batchwell.store.native.jit import kernel
 from batchwell.store.native.scratch import Scratch
@@ -78,14 +78,10 @@ def _decoded(one: Blobs) -> Bytes:
     window = np.zeros((1, 2, 2), np.int64)
     window[:, :, 1] = planes.sizes_of(one)
     scratch = vars(_thread).setdefault("scratch", Scratch())
-    image = planes.decode(one, window, scratch, "image", _raise)
+    image = planes.decode(one, window, scratch, "image", raise_at_once)
     _, height, width, channels, pitch, plane = image.facts[0].item()
     shape, start = (channels, height, width), image.starts[0]
     return np.ndarray(shape, np.uint8, image.data, start, (plane, pitch, 1))
-
-
-def _raise(_: int, error: DataError) -> None:
-    raise error
 
 
 def opencv_linear(plane: Bytes, out: Bytes) -> None:

@@ -44,7 +44,7 @@ class CropAndMirror(Geometry):
 
     def replay(self, size: Sequence[int], keys: Keys, number: int) -> Plan:
         """What it does, as transform `number` of a loader, to samples of this size."""
-        plan = Plan(np.full((len(keys), 2), size), _raise)
+        plan = Plan(np.full((len(keys), 2), size), raise_at_once)
         self.plan(plan, subkeys(keys, number))
         return plan
 
@@ -54,7 +54,8 @@ def _reject(plan: Plan, wrong: NDArray[np.bool_], problem: str) -> None:
         plan.reject(i, DataError(f"Its height and width are {plan.length[i].tolist()}, {problem}."))
 
 
-def _raise(_: int, error: Exception) -> None:
+def raise_at_once(_: int, error: Exception) -> None:
+    """In place of the engine's note of a bad row, since a layer never skips one."""
     raise error
 
 

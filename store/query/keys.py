@@ -1,4 +1,4 @@
-"""Choosing rows with other libraries' objects: a data frame's column, or a tensor of ids."""
+"""Finds rows by their ids, which may come as a list, an array or a tensor."""
 
 import reprlib
 from typing import Any
@@ -8,22 +8,6 @@ import numpy as np
 from batchwell.store.cells import Ints
 from batchwell.store.errors import RowError
 from batchwell.store.source import Source
-
-
-def plain_key(key: Any) -> Any:
-    """A pandas or Polars series of bools as an array, false where null. Other keys stay."""
-    if isinstance(key, np.ndarray) or "bool" not in str(getattr(key, "dtype", "")).lower():
-        return key
-    if hasattr(key, "fill_null"):  # Polars
-        return key.fill_null(False).to_numpy()
-    if not hasattr(key, "iloc"):  # Not pandas
-        return key
-    if key.index.dtype.kind in "iu" and not key.index.is_monotonic_increasing:
-        raise RowError(
-            "The series has been reordered, and a mask goes by position. "
-            "Call sort_index() on it, or to_numpy() if its order is that of the rows."
-        )
-    return key.fillna(False).to_numpy(bool)
 
 
 def rows_with_ids(source: Source, ids: Any) -> Ints:
