@@ -71,7 +71,7 @@ def read_column(source, name):
 def read_all(storage, rng):
     """A part that is refused does not keep the others from being tried."""
     ds = bw.open(storage)
-    ds.source.root  # noqa: B018
+    ds.source.root  # noqa: B018 (a name may now lead to an entry that has none)
     uses = [
         *(lambda name=name: read_column(ds.source, name) for name in ds.schema),
         lambda: ds.filter("small > 2 or score < 3 and wide != 0 or label is None"),

@@ -10,6 +10,7 @@ from fuzz.mutations import changed, mutated, pick
 from batchwell.layers.caffe import options as module
 from batchwell.layers.caffe.feed import Feed, Layer
 from batchwell.layers.caffe.options import Options
+from batchwell.store.sizes import parse_size
 
 LMDB, LIST, IMAGES, MEAN = OURS = [
     str(FIXTURES / name) for name in ("raw_lmdb", "list.txt", "images", "mean.binaryproto")
@@ -31,6 +32,12 @@ def any_transform(rng):
     return {name: {key: pick(rng, ARGUMENTS) for key in wanted}}
 
 
+def asks_for_much(options):
+    sizes = [options.batch_size, options.new_height, options.new_width, options.threads or 0]
+    sizes += [options.queue_size or 0, *(options.image_shape or [])]
+    return max(sizes) > 20 or options.preload is True or (parse_size(options.preload) or 0) > 1e8
+
+
 def prepare(folder):
     def case(rng):
         given = pick(rng, LAYERS) | {"batch_size": 2, "threads": 1}
@@ -43,10 +50,8 @@ def prepare(folder):
             text = mutated(rng, text.encode()).decode(errors="surrogateescape")
         options = Options.parse(text)
         paths = {options.label_file, options.data_root, options.root_folder, options.mean_file}
-        sizes = [options.batch_size, options.new_height, options.new_width]
-        if options.built_transforms() or not paths.union(options.source or ()) <= {*OURS, None}:
-            return "parsed"
-        if max(sizes + (options.image_shape or [])) > 100:
+        is_ours = paths.union(options.source or ()) <= {*OURS, None}
+        if options.built_transforms() or not is_ours or asks_for_much(options):
             return "parsed"
         tops = []
 
