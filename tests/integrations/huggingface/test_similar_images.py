@@ -1,5 +1,6 @@
 """The example of search by meaning, with the real DINOv2."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,8 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def run(name, *args):
-    return subprocess.check_output([sys.executable, EXAMPLES / name, *args], text=True)
+    online = os.environ | {"HF_HUB_OFFLINE": "0"}  # The first run downloads the model.
+    return subprocess.check_output([sys.executable, EXAMPLES / name, *args], text=True, env=online)
 
 
 def test_a_photos_neighbours_are_of_its_class_and_a_second_run_embeds_nothing(tmp_path):

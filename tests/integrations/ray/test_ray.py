@@ -32,7 +32,8 @@ pytestmark = pytest.mark.timeout(900)
 @pytest.mark.skipif(ISOLATED, reason="This is the run that it starts.")
 def test_all_of_these_pass_with_only_loopback():
     inside = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    subprocess.run([*inside, sys.executable, "-m", "pytest", "-q", __file__], check=True)
+    tests = [sys.executable, "-P", "-m", "pytest", "-p", "pytest_timeout", "-q", __file__]
+    subprocess.run([*inside, *tests], check=True)
 
 
 @pytest.fixture(scope="module")
