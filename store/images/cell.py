@@ -19,7 +19,7 @@ FACTS = np.dtype(
         ("width", "<u4"),
         ("kind", "u1"),
         ("orientation", "u1"),  # EXIF's, for INDEXED_JPEG.
-        ("channels", "<u2"),  # 1 or 3, for PLANES and INDEXED_JPEG.
+        ("channels", "<u2"),  # 1 for gray and 3 for colour, or 0 if it takes Pillow to tell.
     ]
 )
 Stored: TypeAlias = tuple[bytes, tuple[int, ...]]
@@ -34,6 +34,8 @@ def from_file(file: bytes, *, verify: bool, bare_pixels: int = SMALL_PIXELS) -> 
     """The cell of an image file. With `verify`, it is known to decode."""
     from batchwell.store.images import pillow
 
+    if file.startswith(b"\x89PNG") and (stored := _from_plain_png(file, verify)):
+        return stored
     if file.startswith(b"\xff\xd8"):
         from batchwell.store.images.jpeg.index import build_index
 
@@ -47,6 +49,19 @@ def from_file(file: bytes, *, verify: bool, bare_pixels: int = SMALL_PIXELS) -> 
     if array is not None and _fits_planes(array):
         return _with_planes(file, array)
     return file, (0, len(file), *size, FILE, 1, 0)
+
+
+def _from_plain_png(file: bytes, verify: bool) -> Stored | None:
+    from batchwell.store.images import png
+
+    if (plain := png.parse(memoryview(file))) is None:
+        return None
+    height, width, channels, _ = plain
+    if height * width <= SMALL_PIXELS and channels in (1, 3):
+        array = png.corner(plain, height, width)
+        return None if array is None else _with_planes(file, array)
+    facts = 0, len(file), height, width, FILE, 1, 1 if channels < 3 else 3
+    return (file, facts) if not verify or png.is_sound(plain) else None
 
 
 def _fits_planes(array: NDArray[Any]) -> bool:

@@ -186,7 +186,7 @@ def as_array(image: object) -> NDArray[Any]:
 def to_8_bit(array: NDArray[Any]) -> Bytes:
     """Gray (H, W) or RGB (H, W, 3), with depth scaled and alpha dropped."""
     if array.ndim == 3:
-        array = array[..., 0] if array.shape[2] == 2 else array[..., :3]
+        array = array[..., 0] if array.shape[2] <= 2 else array[..., :3]
     if array.dtype == np.uint8:
         return array
     white = 1 if array.dtype.kind == "f" else 65535

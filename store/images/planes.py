@@ -7,9 +7,10 @@ import numpy as np
 
 from batchwell.store.cells import SLACK, Blobs, Bytes, Ints, Records, allocate
 from batchwell.store.errors import CorruptDataError, DataError
-from batchwell.store.images import cell
+from batchwell.store.images import cell, png
 from batchwell.store.images.cell import INDEXED_JPEG, PLANES
 from batchwell.store.images.jpeg.header import Window
+from batchwell.store.images.jpeg.index import MAX_BLOCK_BITS
 from batchwell.store.images.jpeg.upright import decode_upright, upright_work_bytes
 from batchwell.store.images.jpeg.window import DECODER, aligned
 from batchwell.store.images.limits import MAX_PIXELS
@@ -83,7 +84,8 @@ def decode(
     pending = np.ones(len(cells), bool)
     if file_bytes:
         decoder = scratch.take("decoder", 1, DECODER)
-        memory = decoder, scratch.take("stream", file_bytes), scratch.take("jpeg", working)
+        stream = scratch.take("stream", file_bytes + MAX_BLOCK_BITS // 8)
+        memory = decoder, stream, scratch.take("jpeg", working)
         _decode_jpegs(arrays_of(cells), windows, arrays_of(images), pending, memory)
     for i in pending.nonzero()[0].tolist():
         try:
@@ -98,11 +100,16 @@ def _decode_whole(cells: Blobs, i: int, window: Ints, images: Blobs) -> None:
 
     stored, start = cells.facts[i], cells.starts[i]
     data = cells.data.data[start : start + stored["size"]]
-    pixels = np.atleast_3d(to_8_bit(cell.pixels(data, stored)))
     _, *size, channels, pitch, plane = images.facts[i].item()
+    (top, height), (left, width) = window.tolist()
+    plain, pixels = png.parse(data), None
+    if plain and [plain.height, plain.width] == size:
+        pixels, size = png.corner(plain, top + height, left + width), [top + height, left + width]
+    if pixels is None:
+        pixels, size = cell.pixels(data, stored), [stored["height"], stored["width"]]
+    pixels = np.atleast_3d(to_8_bit(pixels))
     if list(pixels.shape[:2]) != size or pixels.shape[2] > channels:
         raise DataError(f"The image decodes to shape {pixels.shape}, which its header did not say.")
-    (top, height), (left, width) = window.tolist()
     at = images.starts[i] + top * pitch + left
     target = np.ndarray((channels, height, width), np.uint8, images.data, at, (plane, pitch, 1))
     target[...] = pixels[top : top + height, left : left + width].transpose(2, 0, 1)
@@ -161,7 +168,7 @@ def _place(stored: Records, windows: Ints, starts: Ints, facts: Records) -> tupl
         total += layout.channels * layout.plane
         if stored[i].kind == INDEXED_JPEG:
             file_bytes = max(file_bytes, stored[i].file_bytes)
-            working = max(working, upright_work_bytes(window, stored[i].orientation))
+            working = max(working, upright_work_bytes(stored[i], window))
     return total, file_bytes, working
 
 

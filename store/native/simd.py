@@ -123,6 +123,19 @@ def rarely(_: Any, condition: Any) -> Definition:
 
 
 @_builtin
+def count_ones(_: Any, word: Any) -> Definition:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@_builtin
+def lowest_one(_: Any, word: Any) -> Definition:
+    """The place of the lowest bit that is set."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(
+        values[0], cgutils.false_bit
+    )
+
+
+@_builtin
 def prefetch(_: Any, array: Any, at: Any) -> Definition:
     """Asks for `array[at]` to be cached. It is only a hint, so `at` may lie outside the array."""
 

@@ -30,10 +30,10 @@ def picture(rng, height, width, content="photo"):
     return cv2.add(smooth, noise // 16)
 
 
-def jpeg(pixels, sampling="420", quality=85, *, optimise=False, restart=0):
+def jpeg(pixels, sampling="420", quality=85, *, optimise=False, restart=0, progressive=False):
     """Through OpenCV, since Pillow cannot write every sampling."""
     options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, optimise]
-    options += [cv2.IMWRITE_JPEG_RST_INTERVAL, restart]
+    options += [cv2.IMWRITE_JPEG_RST_INTERVAL, restart, cv2.IMWRITE_JPEG_PROGRESSIVE, progressive]
     if sampling == "gray":
         pixels = pixels[..., 0]
     else:
@@ -42,14 +42,15 @@ def jpeg(pixels, sampling="420", quality=85, *, optimise=False, restart=0):
     return cv2.imencode(".jpg", pixels, list(map(int, options)))[1].tobytes()
 
 
-def any_jpeg(rng, height, width, sampling=None):
+def any_jpeg(rng, height, width, sampling=None, *, progressive=False):
     pixels = picture(rng, height, width, rng.choice(["photo", "noise", "harsh", "flat"]))
     return jpeg(
         pixels,
         sampling or rng.choice(WINDOWED),
         rng.choice([1, 100, *rng.integers(1, 101, 4)]),
         optimise=rng.random() < 0.5,
-        restart=rng.choice([0, 0, 0, 1, 2, 7, 100]),
+        restart=0 if progressive else rng.choice([0, 0, 0, 1, 2, 7, 100]),
+        progressive=progressive,
     )
 
 
@@ -121,3 +122,14 @@ def decode(cells, windows, scratch=DirtyScratch()):  # noqa: B008 (shared, as in
         strides = (layout["pitch"], 1, plane)
         results.append(np.ndarray((height, width, 3), np.uint8, images.data, at, strides).copy())
     return results, whole.call_count
+
+
+def check(rng, file, *, windowed=True, windows=None):
+    expected = by_pillow(file)
+    height, width, _ = expected.shape
+    if windows is None:
+        windows = [((0, height), (0, width)), *(any_window(rng, height, width) for _ in range(7))]
+    results, full_decodes = decode(cells_of(file).take(np.zeros(len(windows), int)), windows)
+    assert full_decodes == (0 if windowed else len(windows))
+    for result, window in zip(results, windows, strict=True):
+        assert np.array_equal(result, cut(expected, window)), (expected.shape, window)

@@ -14,6 +14,7 @@ from images.jpegs import (
     any_window,
     by_pillow,
     cells_of,
+    check,
     cut,
     decode,
     jpeg,
@@ -32,17 +33,6 @@ from batchwell.store.images.jpeg.index import build_index
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-def check(rng, file, *, windowed=True, windows=None):
-    expected = by_pillow(file)
-    height, width, _ = expected.shape
-    if windows is None:
-        windows = [((0, height), (0, width)), *(any_window(rng, height, width) for _ in range(7))]
-    results, full_decodes = decode(cells_of(file).take(np.zeros(len(windows), int)), windows)
-    assert full_decodes == (0 if windowed else len(windows))
-    for result, window in zip(results, windows, strict=True):
-        assert np.array_equal(result, cut(expected, window)), (expected.shape, window)
 
 
 @pytest.mark.parametrize("sampling", WINDOWED)
@@ -122,7 +112,9 @@ def with_steps_that_overflow(pixels):
 @pytest.mark.parametrize(
     "make",
     [
-        pytest.param(lambda pixels: saved(pixels, progressive=True), id="progressive"),
+        pytest.param(
+            lambda pixels: jpeg(pixels, restart=2, progressive=True), id="progressive restarts"
+        ),
         pytest.param(lambda pixels: saved(Image.fromarray(pixels).convert("CMYK")), id="cmyk"),
         pytest.param(lambda pixels: saved(pixels, keep_rgb=True), id="rgb"),
         pytest.param(lambda pixels: jpeg(pixels, "411"), id="411"),

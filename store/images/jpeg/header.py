@@ -1,4 +1,4 @@
-"""Reads a JPEG's segments, up to its scan. Every length is checked before it is trusted."""
+"""Reads a JPEG's segments, up to a scan. Every length is checked before it is trusted."""
 
 from typing import Any, NamedTuple
 
@@ -29,9 +29,17 @@ HEADER = np.dtype(
         ("quant_of", "i8", 3),  # Each channel's tables.
         ("dc_of", "i8", 3),
         ("ac_of", "i8", 3),
+        *((name, "i8") for name in ("frame_at", "progressive")),
+        ("scanned", "i8", 3),  # The scan's channels, and then -1.
+        ("first", "i8"),  # Its band of coefficients.
+        ("last", "i8"),
+        ("shift", "i8"),  # How many low bits it leaves for later scans,
+        ("refines", "i8"),  # and whether earlier ones brought the high bits.
+        ("bits_due", "i1", (3, 64)),  # Each coefficient's last shift, or UNSEEN.
     ]
 )
-SOF0, SOF1, DHT, RST0, EOI, SOS, DQT, DRI = 0xC0, 0xC1, 0xC4, 0xD0, 0xD9, 0xDA, 0xDB, 0xDD
+UNSEEN = -1
+SOF0, SOF1, SOF2, DHT, RST0, EOI, SOS, DQT, DRI = b"\xc0\xc1\xc2\xc4\xd0\xd9\xda\xdb\xdd"
 APP0, APP14, COM = 0xE0, 0xEE, 0xFE
 JFIF, ADOBE = int.from_bytes(b"JFIF\0"), int.from_bytes(b"Adobe")
 NOT_A_TABLE = 0xEC
@@ -64,24 +72,28 @@ def channel_of(header: Any, block: int) -> int:
 
 @routine
 def parse(file: Bytes, header: Any) -> bool:
-    """Fills `header`. False for anything but 8-bit gray or YCbCr, sequential, in one scan."""
-    header.has_metadata = header.interval = 0
+    """Fills `header`. False for all but 8-bit gray or YCbCr, in one scan or else progressive."""
+    header.has_metadata = header.interval = header.frame_at = 0
+    header.bits_due[:] = UNSEEN
     header.quant_at[:] = header.huffman_at[:] = 0
-    at, frame_at, jfif, transform = 2, 0, False, -1
+    at, jfif, transform = 2, False, -1
     while at + 4 <= len(file) and file[at] == 0xFF:
         marker, body, at = file[at + 1], at + 4, at + 2 + number(file, at + 2, 2)
         size, fine = at - body, True
         if size < 0 or at > len(file):
             return False
         if marker == SOS:
-            if frame_at == 0 or not _scan(file[body:at], file[frame_at:], header):
+            if header.frame_at == 0 or (header.progressive and header.interval):
                 return False
-            header.scan_at, header.interval = at, header.interval or header.mcus
+            if not (_scan(file, body, at, header) and (header.progressive or is_complete(header))):
+                return False
+            header.interval = header.interval or header.mcus
             # Without either marker, libjpeg guesses the colour space from the channels' ids.
-            is_ycbcr = jfif or transform == 1 or (transform < 0 and file[body + 1] < 2)
+            is_ycbcr = jfif or transform == 1 or (transform < 0 and file[header.frame_at + 6] < 2)
             return bool(header.channels == 1 or is_ycbcr)
-        if marker in (SOF0, SOF1):
-            fine, frame_at = frame_at == 0 and _frame(file[body:at], header), body
+        if marker in (SOF0, SOF1, SOF2):
+            fine = header.frame_at == 0 and _frame(file[body:at], header)
+            header.frame_at, header.progressive = body, marker == SOF2
         elif marker == DQT:
             fine = _quant_tables(file, body, at, header)
         elif marker == DHT:
@@ -99,6 +111,30 @@ def parse(file: Bytes, header: Any) -> bool:
         if not fine:
             return False
     return False
+
+
+@routine
+def parse_next(file: Bytes, at: int, header: Any) -> bool:
+    """Takes in the next scan of a progressive file, and the Huffman tables before it."""
+    while at + 4 <= len(file) and file[at] == 0xFF:
+        marker, body, at = file[at + 1], at + 4, at + 2 + number(file, at + 2, 2)
+        if not body <= at <= len(file):
+            return False
+        if marker == SOS:
+            return _scan(file, body, at, header)
+        if marker != DHT or not _huffman_tables(file, body, at, header):
+            return False
+    return False
+
+
+@routine
+def is_complete(header: Any) -> bool:
+    """Whether the scans so far have brought every bit. If not, libjpeg makes up the rest."""
+    due = 0
+    for channel in range(header.channels):
+        for bits in header.bits_due[channel]:
+            due |= bits
+    return due == 0
 
 
 @helper
@@ -122,20 +158,47 @@ def _frame(frame: Bytes, header: Any) -> bool:
     return bool(fits and header.height * header.width <= MAX_PIXELS)
 
 
-@helper
-def _scan(scan: Bytes, frame: Bytes, header: Any) -> bool:
-    """Channels, for each an id and its Huffman tables, then the range of coefficients."""
-    if len(scan) != 4 + 2 * header.channels or scan[0] != header.channels:
+@routine
+def _scan(file: Bytes, at: int, end: int, header: Any) -> bool:
+    """Channels, for each an id and its Huffman tables, then the band and its bits."""
+    scan, frame = file[at:end], file[header.frame_at :]
+    if len(scan) not in (6, 8, 10) or len(scan) != 4 + 2 * scan[0]:
         return False
+    header.scan_at, header.first, header.last = end, scan[-3], scan[-2]
+    header.refines, header.shift = scan[-1] >> 4, scan[-1] & 15
+    if not header.first <= header.last < 64:
+        return False
+    if header.progressive and not _is_progression(header, scan[0]):
+        return False
+    header.scanned[:], found = -1, 0
     for channel in range(header.channels):
-        quant, tables = frame[8 + 3 * channel], scan[2 + 2 * channel]
-        dc, ac = tables >> 4, tables & 15
-        if scan[1 + 2 * channel] != frame[6 + 3 * channel] or max(quant, dc, ac) > 3:
-            return False
-        if min(header.quant_at[quant], header.huffman_at[dc], header.huffman_at[AC + ac]) == 0:
-            return False
-        header.quant_of[channel], header.dc_of[channel], header.ac_of[channel] = quant, dc, AC + ac
-    return number(scan, len(scan) - 3, 3) == 63 << 8  # All 64 coefficients, at full precision.
+        if found < scan[0] and scan[1 + 2 * found] == frame[6 + 3 * channel]:
+            if not _scan_channel(header, channel, frame[8 + 3 * channel], scan[2 + 2 * found]):
+                return False
+            header.scanned[found], found = channel, found + 1
+    return bool(found == scan[0])
+
+
+@helper
+def _is_progression(header: Any, channels: int) -> bool:
+    """DC stands alone, a band of AC is of one channel, and a refinement is of one bit."""
+    band = header.last == 0 if header.first == 0 else channels == 1
+    return bool(band and header.shift <= 13 and header.refines in (0, header.shift + 1))
+
+
+@helper
+def _scan_channel(header: Any, channel: int, quant: int, tables: int) -> bool:
+    """False unless the channel has its tables, and the scan brings the bits that are next."""
+    dc, ac, due = tables >> 4, tables & 15, header.bits_due[channel]
+    if max(quant, dc, ac) > 3 or header.quant_at[quant] == 0:
+        return False
+    header.quant_of[channel], header.dc_of[channel], header.ac_of[channel] = quant, dc, AC + ac
+    fine = header.first > 0 or header.refines > 0 or header.huffman_at[dc] > 0
+    fine &= header.last == 0 or header.huffman_at[AC + ac] > 0
+    for k in range(header.first, header.last + 1):
+        fine &= due[k] == (header.refines or UNSEEN)
+        due[k] = header.shift
+    return bool(fine)
 
 
 @helper
@@ -147,7 +210,7 @@ def _quant_tables(file: Bytes, at: int, end: int, header: Any) -> bool:
     return at == end
 
 
-@helper
+@routine
 def _huffman_tables(file: Bytes, at: int, end: int, header: Any) -> bool:
     """Each table is a class byte, how many codes have each of 16 lengths, then their symbols."""
     while at + 17 <= end and file[at] & NOT_A_TABLE == 0:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchwell.store.cells import Bytes, Ints
-from batchwell.store.images.jpeg.header import AC, EOI, RST0
+from batchwell.store.images.jpeg.header import AC, RST0
 from batchwell.store.native.jit import helper, routine
 from batchwell.store.native.simd import count_before, get, get_bits, load, rarely, splat, store
 
@@ -13,7 +13,7 @@ LOOKUP_BITS = 11
 """Over 99% of a photograph's codes fit in this, together with the sign of their value."""
 TABLE_SIZE = (1 << LOOKUP_BITS) + 16  # With room for the overshoot of a vector.
 END_OF_BLOCK = 63
-"""A run of zeros that reaches the last coefficient from anywhere."""
+"""A run of zeros that reaches the last coefficient from anywhere. A longer one ends more blocks."""
 
 CODES = np.dtype(
     [
@@ -28,27 +28,32 @@ CODES = np.dtype(
 )
 
 
-@routine
+@helper
 def prepare(file: Bytes, header: Any, codes: Any) -> None:
-    """Loads the file's tables. Most photographs bring their own, so this has to be cheap."""
+    """Loads all the file's tables."""
     for table in range(8):
-        at, code, symbols = header.huffman_at[table], 0, 0
-        if at == 0:
-            continue
-        for length in range(16):
-            codes.offsets[16 * table + length] = 256 * table + symbols - code
-            code, symbols = code + file[at + 1 + length], symbols + file[at + 1 + length]
-            codes.limits[16 * table + length] = code << 15 - length
-            code <<= 1
-        for symbol in range(symbols):
-            codes.symbols[256 * table + symbol] = file[at + 17 + symbol]
-        pattern = 0
-        while pattern < 1 << LOOKUP_BITS:
-            entry, deciding = _work_out(codes, table, np.uint64(pattern << 64 - LOOKUP_BITS))
-            end = pattern + (1 << LOOKUP_BITS - deciding if deciding <= LOOKUP_BITS else 1)
-            for start in range(table * TABLE_SIZE + pattern, table * TABLE_SIZE + end, 16):
-                store(codes.entries, start, splat(np.int32(entry * (deciding <= LOOKUP_BITS)), 16))
-            pattern = end
+        if header.huffman_at[table]:
+            prepare_table(file, header, codes, table)
+
+
+@routine
+def prepare_table(file: Bytes, header: Any, codes: Any, table: int) -> None:
+    """Most photographs bring their own tables, so this has to be cheap."""
+    at, code, symbols = header.huffman_at[table], 0, 0
+    for length in range(16):
+        codes.offsets[16 * table + length] = 256 * table + symbols - code
+        code, symbols = code + file[at + 1 + length], symbols + file[at + 1 + length]
+        codes.limits[16 * table + length] = code << 15 - length
+        code <<= 1
+    for symbol in range(symbols):
+        codes.symbols[256 * table + symbol] = file[at + 17 + symbol]
+    pattern = 0
+    while pattern < 1 << LOOKUP_BITS:
+        entry, deciding = _work_out(codes, table, np.uint64(pattern << 64 - LOOKUP_BITS))
+        end = pattern + (1 << LOOKUP_BITS - deciding if deciding <= LOOKUP_BITS else 1)
+        for start in range(table * TABLE_SIZE + pattern, table * TABLE_SIZE + end, 16):
+            store(codes.entries, start, splat(np.int32(entry * (deciding <= LOOKUP_BITS)), 16))
+        pattern = end
     codes.invalid = False
 
 
@@ -91,17 +96,17 @@ def _work_out(codes: Any, table: int, bits: Any) -> tuple[Any, int]:
     symbol = np.int64(get(codes.symbols, get(codes.offsets, 16 * table + length - 1) + code))
     zeros, size = int(symbol >> 4), symbol & 15
     if table >= AC and size == 0 and zeros != 15:
-        zeros = END_OF_BLOCK
+        zeros += END_OF_BLOCK
     bias = -(code << size) - (0 if word >> 31 - length & 1 else (1 << size) - 1)
     return bias << 16 | zeros << 8 | 256 - length - size, length + (size > 0)
 
 
 @routine
-def unstuff(padded: Bytes, at: int, end: int, stream: Bytes, restarts: Ints) -> int:
+def unstuff(padded: Bytes, at: int, end: int, stream: Bytes, restarts: Ints) -> tuple[int, int]:
     """Copies the scan at `padded[at:end]` without its stuffed zeros and restart markers.
 
-    Returns its size, or -1 unless it ends with the image. `restarts` gets the byte at which each
-    interval ends, as far as it has room. Both buffers need slack.
+    Returns its size, or -1 if no marker ends it, and where that marker is. `restarts` gets the byte
+    at which each interval ends, as far as it has room. Both buffers need slack.
     """
     size = intervals = 0
     while at + 1 < end:
@@ -119,6 +124,6 @@ def unstuff(padded: Bytes, at: int, end: int, stream: Bytes, restarts: Ints) -> 
         if intervals < len(restarts):
             restarts[intervals] = size
         if marker != RST0 + intervals % 8:
-            return size if marker == EOI and at <= end else -1
+            return size if at <= end else -1, at - 2
         intervals += 1
-    return -1
+    return -1, 0

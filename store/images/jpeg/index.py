@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchwell.store.cells import SLACK, Bytes, Ints, allocate
-from batchwell.store.images.jpeg.header import HEADER, channel_of, parse
+from batchwell.store.images.jpeg.header import (
+    EOI,
+    HEADER,
+    channel_of,
+    is_complete,
+    parse,
+    parse_next,
+)
 from batchwell.store.images.jpeg.huffman import CODES, prepare, unstuff
 from batchwell.store.images.jpeg.skip import SKIP_ITEMS, fill_skips, skip_block
 from batchwell.store.native.jit import kernel, quick
@@ -31,7 +38,10 @@ class Indexed(NamedTuple):
 
 
 def build_index(file: bytes) -> Indexed | None:
-    """The index of a JPEG whose whole scan is sound. None if it takes a full decode."""
+    """The index of a JPEG whose scan is sound, or an empty one if it is progressive and whole.
+
+    None if it takes a full decode.
+    """
     if len(file) >= MAX_FILE_BYTES:
         return None
     # It is writable, as cells are, so that numba compiles the shared functions only once.
@@ -40,13 +50,16 @@ def build_index(file: bytes) -> Indexed | None:
     if not _header(padded[: len(file)], headers):
         return None
     header = dict(zip(HEADER.names or (), headers.item(), strict=True))
-    index = _blank_index(header["mcus"], len(file))
+    about = header["height"], header["width"], header["channels"], bool(header["has_metadata"])
     ends = np.full(-(-header["mcus"] // header["interval"]), -1)
     stream = allocate(len(file) + MAX_BLOCK_BITS // 8)
+    if header["progressive"]:
+        is_whole = _has_all_scans(padded, len(file), headers, stream, ends)
+        return Indexed(*about, b"") if is_whole else None
+    index = _blank_index(header["mcus"], len(file))
     if not _walk(padded, len(file), headers, np.empty(1, _TABLES), stream, ends, index):
         return None
-    shape = header["height"], header["width"], header["channels"]
-    return Indexed(*shape, bool(header["has_metadata"]), index.tobytes())
+    return Indexed(*about, index.tobytes())
 
 
 def _blank_index(mcus: int, file_bytes: int) -> Any:
@@ -63,14 +76,26 @@ def _header(file: Bytes, headers: Any) -> bool:
     return parse(file, headers[0])
 
 
+@quick
+def _has_all_scans(padded: Bytes, size: int, headers: Any, stream: Bytes, ends: Ints) -> bool:
+    """libjpeg makes an image of whatever is inside them, so they need no decoding."""
+    header = headers[0]
+    while True:
+        stream_bytes, end = unstuff(padded, header.scan_at, size, stream, ends)
+        if stream_bytes < 0 or padded[end + 1] == EOI:
+            return stream_bytes >= 0 and is_complete(header)
+        if not parse_next(padded[:size], end, header):
+            return False
+
+
 @kernel
 def _walk(
     padded: Bytes, size: int, headers: Any, tables: Any, stream: Bytes, ends: Ints, index: Any
 ) -> bool:
     """Fills in the index. False unless each interval's codes are valid, and fill it exactly."""
     header, codes, skips = headers[0], tables[0].codes, tables[0].skips
-    stream_bytes = unstuff(padded, header.scan_at, size, stream, ends)
-    if stream_bytes != ends[-1] or stream_bytes < 0:
+    stream_bytes, end = unstuff(padded, header.scan_at, size, stream, ends)
+    if stream_bytes != ends[-1] or stream_bytes < 0 or padded[end + 1] != EOI:
         return False
     prepare(padded, header, codes)
     fill_skips(header, codes, stream_bytes, skips)

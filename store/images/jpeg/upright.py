@@ -4,6 +4,7 @@ from typing import Any
 
 from batchwell.store.cells import Bytes
 from batchwell.store.images.jpeg.header import Window
+from batchwell.store.images.jpeg.progressive import spectra_bytes
 from batchwell.store.images.jpeg.window import aligned, decode_window, work_bytes
 from batchwell.store.native.jit import helper, routine
 from batchwell.store.native.simd import load_columns, store, whole_vectors
@@ -16,13 +17,14 @@ def _plane_bytes(window: Window) -> int:
 
 
 @helper
-def upright_work_bytes(window: Window, orientation: int) -> int:
+def upright_work_bytes(facts: Any, window: Window) -> int:
     """The working memory that `decode_upright` needs."""
     height, width = window.height, window.width
-    if orientation == 1:
-        return work_bytes(height, width)
+    spectra = spectra_bytes(facts.height, facts.width, window) * (facts.size == facts.file_bytes)
+    if facts.orientation == 1:
+        return work_bytes(height, width) + spectra
     either_way = max(work_bytes(height, width + 1), work_bytes(width, height + 1))
-    return 4 * _plane_bytes(window) + either_way
+    return 4 * _plane_bytes(window) + either_way + spectra
 
 
 @helper

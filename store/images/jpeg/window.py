@@ -1,4 +1,4 @@
-"""Decodes one rectangle of an indexed JPEG."""
+"""Decodes one rectangle of a JPEG."""
 
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from batchwell.store.images.jpeg.header import HEADER, Window, parse
 from batchwell.store.images.jpeg.huffman import CODES, prepare, unstuff
 from batchwell.store.images.jpeg.idct import Blocks, inverse_row, load_steps
 from batchwell.store.images.jpeg.index import MAX_STRIDE, POINT_WORDS
+from batchwell.store.images.jpeg.progressive import blank_spectra, copy_rows, decode_scans
 from batchwell.store.native.jit import helper, routine
 from batchwell.store.native.simd import load, store, whole_vectors
 
@@ -56,6 +57,7 @@ def decode_window(
     """Writes the window's planes to `out`, in rows of `whole_vectors(width)`. It is `aligned`.
 
     `cell` is the file, its index and slack, and `stream` has room for the file and slack.
+    A progressive file has no index, and needs `spectra_bytes` more of `work`.
     False if it takes a full decode after all.
     """
     header = decoder.header
@@ -64,15 +66,13 @@ def decode_window(
     index = cell[file_bytes : file_bytes + index_bytes].view(np.uint16)
     if not (parse(cell[:file_bytes], header) and _agree(header, facts, index, window)):
         return False
-    size = unstuff(cell, header.scan_at, file_bytes, stream, decoder.rows.stop[:0])
-    prepare(cell, header, decoder.codes)
     for channel in range(header.channels):
         load_steps(cell, header.quant_at[header.quant_of[channel]], decoder.steps[channel])
     top, height = _mcus(window.top, window.height, header.down, header.height)
     left, width = _mcus(window.left, window.width, header.across, header.width)
     mcus, pitch = Window(top, left, height, width), _pitch(window.width)
     planes = _Planes(work, pitch, (window.height + 32) * pitch)
-    if not _decode_planes(stream, size, index, decoder, mcus, planes):
+    if not _decode_planes(cell, file_bytes, stream, index, decoder, mcus, planes):
         return False
     _to_rgb(header, planes, mcus, window, out)
     return True
@@ -86,12 +86,17 @@ def _agree(header: Any, facts: Any, index: Any, window: Window) -> bool:
     return bool(
         (facts.height, facts.width) == upright
         and facts.channels == header.channels
-        and len(index) > 0
-        and 0 < index[0] <= MAX_STRIDE
-        and len(index) == 1 + (header.mcus - 1) // np.int64(index[0]) * POINT_WORDS
+        and header.progressive == (facts.size == facts.file_bytes)
+        and (header.progressive or _fits(index, header.mcus))
         and 0 <= window.top < window.top + window.height <= height
         and 0 <= window.left < window.left + window.width <= width
     )
+
+
+@helper
+def _fits(index: Any, mcus: int) -> bool:
+    stride = np.int64(index[0]) if len(index) else 0
+    return bool(0 < stride <= MAX_STRIDE and len(index) == 1 + (mcus - 1) // stride * POINT_WORDS)
 
 
 @helper
@@ -105,15 +110,24 @@ def _mcus(start: int, length: int, blocks: int, side: int) -> tuple[int, int]:
 
 @helper
 def _decode_planes(
-    stream: Bytes, size: int, index: Any, decoder: Any, mcus: Window, planes: _Planes
+    cell: Bytes, size: int, stream: Bytes, index: Any, decoder: Any, mcus: Window, planes: _Planes
 ) -> bool:
     """Decodes whole MCUs, each channel at its own resolution."""
     header, lanes, (work, pitch, plane) = decoder.header, decoder.rows, planes
     mcu_size, luma_blocks = 64 * header.blocks, header.across * header.down
-    lay_out_tables(header, lanes, index[0] + mcus.width)
+    if header.progressive:
+        spectra = blank_spectra(header, mcus, work[3 * plane + 4 * pitch :])
+        if not decode_scans(cell, size, stream, decoder, spectra):
+            return False
+    else:
+        size = unstuff(cell, header.scan_at, size, stream, lanes.stop[:0])[0]
+        prepare(cell, header, decoder.codes)
+        lay_out_tables(header, lanes, index[0] + mcus.width)
     for row in range(0, mcus.height, LANES):
         band = Window(mcus.top + row, mcus.left, min(LANES, mcus.height - row), mcus.width)
-        if not decode_rows(stream, size, index, decoder, band):
+        if header.progressive:
+            copy_rows(header, spectra, band, lanes)
+        elif not decode_rows(stream, size, index, decoder, band):
             return False
         for lane in range(band.height):
             skipped = (band.top + lane) * header.columns + band.left - lanes.first_mcu[lane]
