@@ -1,0 +1,140 @@
+"""A table of 200 columns, and one made by 10,000 commits, beside Lance: python shapes.py
+
+Each job opens its dataset afresh. Lance's writes are not synced to disk.
+"""
+
+import shutil
+import statistics
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from harness import compare, race
+
+import batchwell as bw
+
+WIDE_ROWS, COLUMNS, COMMITS, BATCH = 100_000, 200, 10_000, 256
+
+
+def table(rows, columns):
+    """Three columns of floats to each of small integers."""
+    rng = np.random.default_rng(0)
+    return {
+        f"c{n}": rng.random(rows, "f") if n % 4 else rng.integers(100, size=rows)
+        for n in range(columns)
+    }
+
+
+class Batchwell:
+    def __init__(self, path):
+        self.path = path.with_suffix(".well")
+
+    def write(self, columns):
+        shutil.rmtree(self.path, ignore_errors=True)
+        bw.ingest(columns, self.path, progress=False)
+
+    def append(self, columns):
+        with bw.open(self.path).write() as writer:
+            writer.extend(columns)
+
+    def compact(self):
+        bw.open(self.path).compact()
+
+    def row(self):
+        return bw.open(self.path)[7]
+
+    def filter(self):
+        return bw.open(self.path).filter("c0 == 7 and c1 > 0.5")
+
+    def to_arrow(self):
+        return bw.open(self.path).to_arrow()
+
+    def epoch(self):
+        return sum(1 for _ in bw.Loader(bw.open(self.path), BATCH, shuffle=True))
+
+
+class Lance:
+    def __init__(self, path):
+        import lance
+        import pyarrow
+
+        self.path = path.with_suffix(".lance")
+        self.open, self.store = partial(lance.dataset, self.path), lance.write_dataset
+        self.table = pyarrow.table
+
+    def write(self, columns):
+        shutil.rmtree(self.path, ignore_errors=True)
+        self.append(columns)
+
+    def append(self, columns):
+        self.store(self.table(columns), self.path, mode="append")
+
+    def compact(self):
+        self.open().optimize.compact_files()
+
+    def row(self):
+        return self.open().take([7]).to_pylist()
+
+    def filter(self):
+        return self.open().to_table([], "c0 == 7 and c1 > 0.5", with_row_id=True)
+
+    def to_arrow(self):
+        return self.open().to_table()
+
+    def epoch(self):
+        """Reads it all first, which is far faster than a `take` for each batch."""
+        whole = self.to_arrow()
+        columns = {name: whole[name].to_numpy() for name in whole.column_names}
+        order = np.random.default_rng(0).permutation(len(whole))
+        batches = np.split(order, range(BATCH, len(order), BATCH))
+        return sum(len({name: v[rows] for name, v in columns.items()}) for rows in batches)
+
+
+def job(store, path, name, *shape):
+    work = partial(getattr(store(path), name), *[table(*shape)] if shape else [])
+    return lambda: len([work()])
+
+
+def beside_lance(title, path, name, *shape):
+    lanes = {f"{title}: {s.__name__}": partial(job, s, path, name, *shape) for s in STORES}
+    compare(f"{title} / Lance", *race(lanes, rounds=3, seconds=0.4).values(), "1")
+
+
+def reads(title, path):
+    for name in "row", "filter", "to_arrow", "epoch":
+        beside_lance(f"{title}, {name}", path, name)
+
+
+def wide(path):
+    beside_lance("200 columns, write", path, "write", WIDE_ROWS, COLUMNS)
+    reads("200 columns", path)
+    beside_lance("200 columns, append a row", path, "append", 1, COLUMNS)
+
+
+def many_commits(path):
+    row = table(1, 3)
+    for store in (kind(path) for kind in STORES):
+        store.write(row)
+        took = []
+        for _ in range(COMMITS):
+            began = time.perf_counter()
+            store.append(row)
+            took.append(time.perf_counter() - began)
+        first, last = (statistics.median(some) * 1e3 for some in (took[:100], took[-100:]))
+        name = type(store).__name__
+        print(f"{name}: {sum(took):.0f} s in all, {first:.1f} ms at first, {last:.1f} ms at last")
+    reads("10,000 commits", path)
+    for store in (kind(path) for kind in STORES):
+        began = time.perf_counter()
+        store.compact()
+        print(f"{type(store).__name__} compacts in {time.perf_counter() - began:.2f} s", flush=True)
+
+
+STORES = Batchwell, Lance
+
+if __name__ == "__main__":
+    for part in wide, many_commits:
+        with tempfile.TemporaryDirectory() as scratch:
+            part(Path(scratch, "table"))
