@@ -48,6 +48,7 @@ class Snapshot(Source):
         self.is_remote = storage.is_remote
         self._fields = entry.root or {}
         self._open: dict[str, _Open] = {}
+        self._to_cells: dict[object, Steps] = {}
         if root is not None:
             self.root = root
 
@@ -160,9 +161,13 @@ class Snapshot(Source):
 
     def _opened(self, name: str) -> _Open:
         if name not in self._open:
-            column, to_ids = self.root.columns[name], self._to_ids
-            places = to_ids.then(self._explaining(name, lambda: column.places.steps))
-            to_cells = where(places == NOWHERE, NOWHERE, to_ids + places).within(0, len(self))
+            column = self.root.columns[name]
+            # Columns that were written together have the same map, which is worked out once.
+            if (key := (column.places.key, self._sizes[name][1])) not in self._to_cells:
+                places = self._to_ids.then(self._explaining(name, lambda: column.places.steps))
+                to_cells = where(places == NOWHERE, NOWHERE, self._to_ids + places)
+                self._to_cells[key] = to_cells.within(0, len(self))
+            to_cells = self._to_cells[key]
             # It holds no reference to this snapshot, whose memory then goes with its last user.
             name_rows = partial(_name_rows, to_cells, len(self))
             keep = name in self._small_columns

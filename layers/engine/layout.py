@@ -123,7 +123,9 @@ class Layout:
             out = _array(draft, name, slots, export.shapes(values), export.dtype)
             export.write(values, part.keys, out, slots)
         elif isinstance(values, np.ndarray) and name not in self._uneven:
-            draft.array(name, int(slots[0]), values.shape[1:], values.dtype)[slots] = values
+            first, end = int(slots[0]), int(slots[-1]) + 1  # They ascend, mostly without gaps.
+            out = draft.array(name, first, values.shape[1:], values.dtype)
+            out[slice(first, end) if end - first == len(slots) else slots] = values
         else:
             draft.put(name, slots, values)
 

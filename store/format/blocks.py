@@ -5,6 +5,7 @@ import threading
 import xxhash
 import zstandard
 
+WORTH = 7 / 8
 MAX_RATIO = 1 << 15
 """No zstandard frame expands more: its largest block, of 128 KiB, takes at least 4 bytes."""
 _GIL_KEPT_BYTES = 1 << 16
@@ -31,11 +32,10 @@ def checksum(data: bytes | memoryview) -> int:
     return state.intdigest()
 
 
-def compress(data: bytes | memoryview, worth: float = 7 / 8) -> bytes:
+def compress(data: bytes | memoryview, worth: float = WORTH) -> bytes:
     """A zstandard frame if under `worth` times the size, or else `data`. The size tells which."""
     frame = _codecs.compressor.compress(data)
-    # A copy either way, since blocks wait for their pack to fill: a frame keeps the allocation of
-    # its worst case, and a view keeps its whole chunk.
+    # A copy, since blocks wait for their pack to fill, and a frame has room for its worst case.
     return memoryview(frame if len(frame) < worth * len(data) else data).tobytes()
 
 

@@ -1,7 +1,8 @@
 """Chunks: consecutive cells of one column, as blocks followed by a table that describes them."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from batchwell.store.cells import Blobs, Buffer, Cells, Flags, Ints, Records, starts_of
 from batchwell.store.columns.base import ColumnType
-from batchwell.store.format.blocks import MAX_RATIO, checksum, compress
+from batchwell.store.format.blocks import MAX_RATIO, WORTH, checksum, compress
 from batchwell.store.format.manifest import Ref
 from batchwell.store.format.packs import PackWriter
 from batchwell.store.format.parsing import expect
@@ -19,6 +20,8 @@ BLOCK_BYTES = 16 << 10
 CHUNK_CELLS = 1 << 16
 NUMBERS_WORTH = 1 / 2
 """Single numbers are small anyway, and expanding them would be most of a filter's time."""
+RETRY_BLOCKS = 8
+"""Numbers that do not compress, such as most floats, are tried again only this often."""
 BLOCK = np.dtype([("cells", "<u4"), ("stored_bytes", "<u4"), ("checksum", "<u8")])
 _NONE = np.empty(0, np.int64)
 _AGREEING = "a chunk's table that agrees with its manifest"
@@ -42,15 +45,16 @@ class ChunkWriter:
             nulls = np.zeros(len(cells), bool)
         else:
             cells = _with_blanks(cells, nulls)
+        starts: Any
         if isinstance(cells, Blobs):
             data, starts = cells.end_to_end(), starts_of(cells.facts["size"])
         else:
             data = np.ascontiguousarray(cells).reshape(-1).view(np.uint8)
-            starts = np.arange(len(cells) + 1) * self._column.record.itemsize
+            starts = range(0, len(data) + 1, self._column.record.itemsize)
         at = 0
         while at < len(cells):
             room = self._column.chunk_bytes - len(self._values)
-            filled = int(starts.searchsorted(starts[at] + room))
+            filled = bisect_left(starts, starts[at] + room, at)
             end = min(filled, len(cells), at + CHUNK_CELLS - len(self._nulls))
             self._values += data[starts[at] : starts[end]].data
             if isinstance(cells, Blobs):
@@ -69,26 +73,30 @@ class ChunkWriter:
     def _write_chunk(self) -> None:
         column, nulls = self._column, np.frombuffer(self._nulls, bool)
         values, bounds = memoryview(self._values), None
+        starts: Sequence[int]
         if column.varies:
-            starts = starts_of(np.frombuffer(self._facts, column.record)["size"])
+            starts = starts_of(np.frombuffer(self._facts, column.record)["size"]).tolist()
         else:
             if not column.record.shape:
                 values, bounds = _narrowed(np.frombuffer(values, column.record), nulls)
-            starts = np.arange(len(nulls) + 1) * (len(values) // len(nulls))
+            starts = range(0, len(values) + 1, len(values) // len(nulls))
         blocks: list[Buffer] = []
-        entries, at = [], 0
-        pack = partial(compress, worth=NUMBERS_WORTH) if bounds else compress
+        entries, at, shrank = [], 0, True
         while at < len(nulls):
-            end = max(int(starts.searchsorted(starts[at] + BLOCK_BYTES, "right")) - 1, at + 1)
-            block = values[starts[at] : starts[end]]
-            stored = pack(block) if column.compressible else block
+            end = max(bisect_right(starts, starts[at] + BLOCK_BYTES, at) - 1, at + 1)
+            stored = block = values[starts[at] : starts[end]]
+            if column.compressible and (shrank or len(blocks) % RETRY_BLOCKS == 0):
+                stored = compress(block, NUMBERS_WORTH if bounds else WORTH)
+                shrank = len(stored) < len(block) or column.varies
             blocks.append(stored)
             entries.append((end - at, len(stored), checksum(stored)))
             at = end
         table = np.array(entries, BLOCK).tobytes() + self._facts
         if null_count := int(np.count_nonzero(nulls)):
             table += np.packbits(nulls, bitorder="little").tobytes()
-        span = self._packs.add(table, blocks if column.compressible else [values])
+        # Blocks wait for their pack to fill, and a view of one would keep its whole chunk.
+        is_raw = sum(map(len, blocks)) == len(values)
+        span = self._packs.add(table, [values] if is_raw else list(map(bytes, blocks)))
         counts = len(nulls), 1, len(blocks), len(self._values), null_count
         self._chunks.append(Ref(span, *counts, bounds))
         self._start()
@@ -111,7 +119,8 @@ def _narrowed(numbers: NDArray[Any], nulls: Flags) -> tuple[memoryview, list[Any
     if bounds and numbers.dtype.kind == "f" and not np.isfinite(bounds).all():
         bounds = None
     if bounds and (narrow := stored_type(numbers.dtype, bounds)) != numbers.dtype:
-        numbers = np.where(nulls, 0, numbers - bounds[0]).astype(narrow)
+        numbers = np.subtract(numbers, bounds[0], np.empty(len(nulls), narrow), casting="unsafe")
+        numbers[nulls] = 0
     return numbers.view(np.uint8).data, bounds
 
 

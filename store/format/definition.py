@@ -1,7 +1,7 @@
 """A column's type, as a root holds it."""
 
 import json
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from batchwell.store.columns import ColumnType, type_from_json
@@ -10,6 +10,12 @@ from batchwell.store.format.parsing import parsing
 from batchwell.store.storage import Storage
 
 INLINE_BYTES = 1024
+
+
+@lru_cache(256)
+def _small_type(text: str) -> ColumnType[Any]:
+    """The columns of a wide table have only a few types between them."""
+    return type_from_json(json.loads(text))
 
 
 class Definition:
@@ -31,7 +37,9 @@ class Definition:
     @cached_property
     def type(self) -> ColumnType[Any]:
         with parsing(f"A column's type in {self._storage.location}"):
-            return type_from_json(self.span.read_json(self._storage) if self.span else self.json)
+            if self.span:
+                return type_from_json(self.span.read_json(self._storage))
+            return _small_type(json.dumps(self.json))
 
     def stored(self, packs: PackWriter) -> "Definition":
         if self.span or len(json.dumps(self.json)) <= INLINE_BYTES:

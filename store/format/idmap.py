@@ -50,6 +50,11 @@ class IdMap:
             patch = _over(patch, self._read(level))
         return _over(patch, self.default)
 
+    @property
+    def key(self) -> object:
+        """Equal for maps that are stored alike."""
+        return *self.levels, self.top.edges.tobytes(), self.top.values.tobytes()
+
     def patched(self, patch: Steps) -> "IdMap":
         return replace(self, top=_over(patch, self.top))
 

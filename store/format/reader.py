@@ -48,6 +48,10 @@ def _read_buffer(size: int) -> Bytes:
     return _pool.take("read", (POOLED_BYTES.stop + SLACK,), np.uint8)[: size + SLACK]
 
 
+def _is_stretch(cells: Ints) -> bool:
+    return bool(cells[-1] - cells[0] == len(cells) - 1 and (cells[1:] > cells[:-1]).all())
+
+
 class ColumnReader:
     """Checks every block that it reads. Safe across threads and `fork`."""
 
@@ -63,25 +67,22 @@ class ColumnReader:
 
     def read(self, cells: Ints) -> Cells:
         """Those cells, which must exist. Blobs may share memory, so do not change them."""
+        if self._keep and self._meets_most_blocks(cells):
+            self._blocks_before_keeping = -1
         if kept := self._all():
-            taken, dtype = kept.cells.take(cells, axis=0), self._column.record.base
-            return taken if isinstance(taken, Blobs) else taken.astype(dtype, copy=False)
+            return self._widened(kept.cells.take(cells, axis=0))
         if len(cells) < MANY_CELLS:
             return self._read(cells)
-        if (cells[1:] - cells[:-1] == 1).all():
-            return self._read_stretch(cells[0], cells[-1])
-        if self._column.varies or self._column.record.itemsize > SMALL_VALUE_BYTES:
-            return self._read(cells)
-        return self._read_edited(cells)
+        is_small = not self._column.varies and self._column.record.itemsize <= SMALL_VALUE_BYTES
+        if not _is_stretch(cells):
+            return self._read_edited(cells) if is_small else self._read(cells)
+        if is_small and (scanned := self._scan_stretch(int(cells[0]), int(cells[-1]) + 1)):
+            return self._widened(scanned.cells)
+        return self._read_stretch(cells[0], cells[-1])
 
     def scan(self, first: int, end: int) -> Scanned | None:
         """The cells from `first` up to `end`, not to be changed; or None if `read` is better."""
-        if kept := self._all():
-            return kept.between(first, end)
-        chunks, start = self.locator.chunks_of_stretch(first, end - 1)
-        if totals(chunks).cells > 2 * (end - first) or not (found := self._scan(chunks)):
-            return None
-        return found.between(first - start, end - start)
+        return kept.between(first, end) if (kept := self._all()) else self._scan_stretch(first, end)
 
     def map(self, cells: Ints, convert: Convert[T]) -> list[T]:
         """Converts each cell as soon as it is read, while its bytes are in the CPU's cache."""
@@ -106,6 +107,21 @@ class ColumnReader:
             return self._storage.require(pack, first + offset, max(min(size, whole - offset), 0))
 
         return read, facts
+
+    def _meets_most_blocks(self, cells: Ints) -> bool:
+        """As a shuffled batch does. Without keeping at once, the column would be read twice."""
+        many = len(cells) >= max(MANY_CELLS, self._totals.blocks // 2)
+        return many and 2 * np.ptp(cells) > self._totals.cells and not _is_stretch(cells)
+
+    def _widened(self, cells: Cells) -> Cells:
+        dtype = self._column.record.base
+        return cells if isinstance(cells, Blobs) else cells.astype(dtype, copy=False)
+
+    def _scan_stretch(self, first: int, end: int) -> Scanned | None:
+        chunks, start = self.locator.chunks_of_stretch(first, end - 1)
+        if totals(chunks).cells > 2 * (end - first) or not (found := self._scan(chunks)):
+            return None
+        return found.between(first - start, end - start)
 
     def _all(self) -> Scanned | None:
         if self._keep and self._blocks_before_keeping < 0:

@@ -119,7 +119,11 @@ def spelt_out(firsts: Ints, counts: Ints) -> Ints:
 
 def combined(function: Callable[..., Any], *operands: Steps | int) -> Steps:
     """`function` of the operands' values, which it takes as arrays."""
-    edges = np.concatenate([[-END], *(one.edges for one in operands if isinstance(one, Steps))])
+    varying = [one.edges for one in operands if isinstance(one, Steps) and len(one.edges)]
+    if len(varying) == 1:  # As in most roots, and much quicker.
+        plain = (one.values if isinstance(one, Steps) else one for one in operands)
+        return _tidied(varying[0], function(*plain))
+    edges = np.concatenate([[-END], *varying])
     edges.sort(kind="stable")  # It merges sorted runs in linear time.
     values = (one.at(edges) if isinstance(one, Steps) else one for one in operands)
     return _tidied(edges[1:], function(*values))
