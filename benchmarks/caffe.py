@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import compare, photo_folder, race
+from inputs import CASES, make_files
 
 import batchwell as bw
 from batchwell.layers.caffe.install import install
@@ -21,10 +22,6 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchw
 BATCH, STEPS = 32, 10
 """That many steps empty any layer's queue."""
 
-TRANSFORM = {"crop_size": 224, "mirror": True, "mean_value": [104, 117, 123], "scale": 0.017}
-RESIZE = {"new_height": 256, "new_width": 256, "shuffle": True}
-LIST = {"source": "list.txt", "root_folder": "photos/", **RESIZE}
-COPIED = {"label_file": "list.txt", "data_root": "photos", "image_shape": [3, 224, 224]}
 TRIVIAL = 'layer { name: "nothing" type: "Silence" bottom: "data" bottom: "label" }'
 HEAVY = """
 layer { name: "conv1" type: "Convolution" bottom: "data" top: "conv1" convolution_param {
@@ -45,29 +42,31 @@ def fields(options):
     return text.replace("True", "true")
 
 
-def native(kind, param):
-    return f'type: "{kind}" {param} transform_param {{ {fields(TRANSFORM)} }}'
-
-
 def python(options, module="batchwell_caffe", layer="AsyncDataLayer"):
     param = f'module: "{module}" layer: "{layer}" param_str: "{options | {"batch_size": BATCH}}"'
     return f'type: "Python" python_param {{ {param} }}'
 
 
-LAYERS = {
-    "native Data, LMDB": native(
-        "Data", f'data_param {{ source: "lmdb" backend: LMDB batch_size: {BATCH} }}'
-    ),
-    "native ImageData": native(
-        "ImageData", f"image_data_param {{ {fields(LIST)} batch_size: {BATCH} }}"
-    ),
-    "copied thread layer": python(COPIED | {"queue_size": 5}, "thread_layer"),
-    "batchwell, list file": python(LIST | TRANSFORM),
-    "batchwell, copied keys": python(COPIED | {"queue_size": 5}),
-    "batchwell, dataset": python({"source": "photos.well", **RESIZE, **TRANSFORM}),
-    "batchwell, LMDB": python({"source": "lmdb", **TRANSFORM}),
-    "batchwell, preloaded": python(LIST | TRANSFORM, layer="PreloadDataLayer"),
-}
+def layers(side, resized):
+    transform = {"crop_size": side, "mirror": True, "mean_value": [104, 117, 123], "scale": 0.017}
+    resize = {"new_height": resized, "new_width": resized, "shuffle": True}
+    listed = {"source": "list.txt", "root_folder": "photos/", **resize}
+    copied = {"label_file": "list.txt", "data_root": "photos", "image_shape": [3, side, side]}
+
+    def native(kind, name, options):
+        param = f"{name} {{ {options} batch_size: {BATCH} }}"
+        return f'type: "{kind}" {param} transform_param {{ {fields(transform)} }}'
+
+    return {
+        "native Data, LMDB": native("Data", "data_param", 'source: "lmdb" backend: LMDB'),
+        "native ImageData": native("ImageData", "image_data_param", fields(listed)),
+        "copied thread layer": python(copied | {"queue_size": 5}, "thread_layer"),
+        "batchwell, list file": python(listed | transform),
+        "batchwell, copied keys": python(copied | {"queue_size": 5}),
+        "batchwell, dataset": python({"source": "photos.well", **resize, **transform}),
+        "batchwell, LMDB": python({"source": "lmdb", **transform}),
+        "batchwell, preloaded": python(listed | transform, layer="PreloadDataLayer"),
+    }
 
 
 def trainer(caffe, folder, name, net, rows):
@@ -96,10 +95,17 @@ def trainer(caffe, folder, name, net, rows):
 
 def main(args, folder):
     photos, files = photo_folder(args.photos, folder, args.rows)
+    side = CASES[args.case].side if args.case else 224
+    if args.case:
+        files = make_files(CASES[args.case], files, photos := folder / args.case)
+        (folder / "photos").rename(folder / "originals")
+        (folder / "photos").symlink_to(photos)
+    compared = layers(side, resized := side * 8 // 7)
     lines = (f"{file.relative_to(photos)} {number % 10}\n" for number, file in enumerate(files))
     (folder / "list.txt").write_text("".join(lines))
     bw.ingest(photos, folder / "photos.well", labels=folder / "list.txt")
-    convert = [args.caffe / "bin/convert_imageset", "--resize_height=256", "--resize_width=256"]
+    convert = [args.caffe / "bin/convert_imageset", f"--resize_height={resized}"]
+    convert.append(f"--resize_width={resized}")
     subprocess.run(
         [*convert, "photos/", "list.txt", "lmdb"], cwd=folder, check=True, capture_output=True
     )
@@ -108,11 +114,11 @@ def main(args, folder):
     def run(title, rest):
         print(f"\n{title}, in images")
         head = 'layer { name: "data" top: "data" top: "label"'
-        nets = {name: f"{head} {layer} }} {rest}" for name, layer in LAYERS.items()}
+        nets = {name: f"{head} {layer} }} {rest}" for name, layer in compared.items()}
         start = partial(partial, trainer, args.caffe, folder)
         return race({name: start(name, net, len(files)) for name, net in nets.items()}, args.rounds)
 
-    ours = [name for name in LAYERS if name.startswith("batchwell")]
+    ours = [name for name in compared if name.startswith("batchwell")]
     if args.net != "heavy":
         rates = run("A trivial net", TRIVIAL)
         for peer, target in [("native ImageData", "2, goal 4"), ("copied thread layer", "4")]:
@@ -131,6 +137,7 @@ if __name__ == "__main__":
     parser.add_argument("photos", help="a folder with JPEGs")
     parser.add_argument("--caffe", type=Path, default=CACHE / "caffe", help="where Caffe is")
     parser.add_argument("--net", choices=["trivial", "heavy"], help="run only this one")
+    parser.add_argument("--case", choices=CASES, help="use these images of inputs.py instead")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--rows", type=int, default=1000, help="copy the photos to make this many")
     with tempfile.TemporaryDirectory() as temporary:

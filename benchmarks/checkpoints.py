@@ -6,7 +6,6 @@ weights, and not deleting the last turn's files. Loads read from the page cache.
 """
 
 import os
-import re
 import shutil
 import statistics
 import sys
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import torch
 import torchvision
-from harness import compare
+from harness import compare, memory_bytes
 from safetensors.torch import save_file
 
 import batchwell as bw
@@ -78,10 +77,6 @@ def turn(state, folder, number):
     timed("save, wait=False: batchwell", lambda: run.save(state, wait=False))
     run.wait()
     return seconds
-
-
-def memory_bytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 def disk_bytes(folder):

@@ -7,6 +7,7 @@ how many items it handled. Each has a process of its own, because frameworks dis
 import multiprocessing
 import os
 import platform
+import re
 import shutil
 import statistics
 import time
@@ -60,6 +61,11 @@ def compare(title, ours, theirs, target, of=statistics.median):
 def fastest(rates, prefix):
     """The rates of the best contestant whose name starts with `prefix`."""
     return max((r for name, r in rates.items() if name.startswith(prefix)), key=statistics.median)
+
+
+def memory_bytes(field):
+    """This process's "VmRSS", or its peak, "VmHWM"."""
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 def photo_folder(photos, scratch, at_least=2000):

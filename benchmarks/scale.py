@@ -41,7 +41,7 @@ def epoch_in_place():
 
 def derive():
     def brightness(batch):
-        return batch["image"].mean((1, 2, 3), "f")
+        return [image.mean() for image in batch["image"]]
 
     bw.open("tiny.well").derive("mean", brightness, inputs=["image"], type=bw.Array("float32"))
 

@@ -6,7 +6,6 @@ Each epoch is a new process on one core. MinIO and the proxy that delays it shar
 import io
 import multiprocessing
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import compare, photo_folder
+from harness import compare, memory_bytes, photo_folder
 from recipe import SIDE
 
 import batchwell as bw
@@ -120,7 +119,7 @@ def _run(contestant, limit_s, pipe):
         batches.append(np.array(labels))
         if (elapsed := time.perf_counter() - began) > limit_s:
             break
-    peak_mb = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+    peak_mb = memory_bytes("VmHWM") / 1e6
     classes = statistics.mean(len(set(labels)) for labels in batches if len(labels) == BATCH)
     pipe.send((sum(map(len, batches)) / elapsed, classes, peak_mb))
     os.killpg(0, 9)

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import compare, race
+from harness import compare, memory_bytes, race
 
 import batchwell as bw
 
@@ -155,18 +155,14 @@ def openings(scratch):
 
 
 def _start(path, small, pipe):
-    def megabytes(field):
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1000
-
     next(iter(bw.Loader(bw.open(small), 4, shuffle=True)))  # Imports, and loads the kernels.
     Path("/proc/self/clear_refs").write_text("5")
-    before, times = megabytes("VmRSS"), [time.perf_counter()]
+    before, times = memory_bytes("VmRSS"), [time.perf_counter()]
     ds = bw.open(path)
     for step in int, lambda: ds[7_654_321], lambda: next(iter(bw.Loader(ds, 256, shuffle=True))):
         step()
         times.append(time.perf_counter())
-    pipe.send([*np.diff(times), megabytes("VmHWM") - before])
+    pipe.send([*np.diff(times), (memory_bytes("VmHWM") - before) / 1e6])
 
 
 def ten_million(scratch):

@@ -18,7 +18,7 @@ from batchwell.layers.engine.delivery import (
     narrowed,
     pick,
 )
-from batchwell.layers.loader import Loader
+from batchwell.layers.loader import Loader, require_loader
 from batchwell.layers.schedule import Schedule
 from batchwell.store.columns.array import exactly
 from batchwell.store.errors import DataError, MissingExtraError, OptionError
@@ -39,6 +39,7 @@ def batches(loader: Loader, *, sharding: Any = None, output: Output = None) -> "
     mesh spans processes, each one's batch is its part of a global array. With `output`, such as
     `("image", "label")`, batches are tuples instead of dicts.
     """
+    require_loader(loader)
     if isinstance(sharding, jax.Device):
         sharding = SingleDeviceSharding(sharding)
     if not isinstance(sharding, NamedSharding | SingleDeviceSharding | None):

@@ -246,3 +246,9 @@ class Loader:
         for skipped in made.skipped:
             if self._meter.skipped.setdefault(skipped.row, skipped) is skipped:
                 _log.warning("Skipped a row. %s", skipped.message)
+
+
+def require_loader(given: object) -> None:
+    """For an adapter, which is easily given the dataset instead."""
+    if not isinstance(given, Loader):
+        raise OptionError(f"batches takes a bw.Loader(data, batch_size), not {given!r:.200}.")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from batchwell.layers.engine.delivery import Batch, Delivery, Output, names_in, narrowed, pick
-from batchwell.layers.loader import Loader
+from batchwell.layers.loader import Loader, require_loader
 from batchwell.store.columns import Array, Boxes, Json, Points
 from batchwell.store.errors import DataError, MissingExtraError
 from batchwell.store.media.readers import Reader
@@ -32,6 +32,7 @@ def batches(loader: Loader, *, output: Output = None) -> Any:
     Text and JSON are `tf.string`, a ragged column is a `tf.RaggedTensor`, and boxes are a dict of
     them. With `output`, such as `("image", "label")`, batches are the tuples that Keras takes.
     """
+    require_loader(loader)
     schedule, kinds = loader.setup.schedule, loader.setup.contents.kinds
     jsons = frozenset(name for name, kind in kinds.items() if isinstance(kind, Json))
     delivery = _Arrays(tuple(names_in(output)), _inner_shapes(loader), jsons)

@@ -18,7 +18,7 @@ from batchwell.layers.engine.delivery import (
     names_in,
     pick,
 )
-from batchwell.layers.loader import Loader
+from batchwell.layers.loader import Loader, require_loader
 from batchwell.layers.trainers import EpochStarts, refuse_second_sharding
 from batchwell.store.columns import Image, column_names, column_of
 from batchwell.store.errors import DataError, MissingExtraError, OptionError
@@ -50,6 +50,7 @@ def batches(
     `dtype` is that of normalised images. Iterate over the result, or give it to
     `DataLoader(batch_size=None)`. With `output`, such as `("image", "label")`, batches are tuples.
     """
+    require_loader(loader)
     try:
         device = torch.device(device)
     except (RuntimeError, TypeError) as error:

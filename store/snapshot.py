@@ -192,7 +192,9 @@ class Snapshot(Source):
     def _small_columns(self) -> set[str]:
         small, room = set(), KEPT_BYTES
         for name, (value_bytes, cells) in sorted(self._sizes.items(), key=lambda item: item[1]):
-            room -= value_bytes + 12 * cells  # Values of varying size also need their places.
+            # Values of varying size also need their places. A large type is not read to see.
+            varies = self.root.columns[name].definition.span or self.schema[name].varies
+            room -= value_bytes + 12 * cells * bool(varies)
             if room >= 0 and self.row_bytes(name) <= KEPT_ROW_BYTES:
                 small.add(name)
         return small

@@ -58,9 +58,11 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
 def name_list(text: str) -> list[str]:
-    """Names between commas or on lines of their own. Quotes keep a comma inside a name."""
-    rows = csv.reader(text.splitlines(), skipinitialspace=True)
-    return [name.strip() for row in rows for name in row if name.strip()]
+    """Names on lines of their own, or else between commas, where quotes keep a comma in a name."""
+    names = [line for line in text.splitlines() if line.strip()]
+    if len(names) == 1:
+        [names] = csv.reader(names, skipinitialspace=True)
+    return [name.strip() for name in names if name.strip()]
 
 
 def column_type(text: str) -> "ColumnType[Any]":

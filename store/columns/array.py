@@ -85,6 +85,8 @@ def exactly(values: object, dtype: DTypeLike) -> NDArray[Any]:
     """`values` as a new array of `dtype`, refusing any change but the rounding of a float."""
     target = np.dtype(dtype)
     array = _numbers(values, as_integers=target.kind in "iu")
+    if array.dtype == target:
+        return array.copy()
     with np.errstate(all="ignore"):
         try:
             result = array.astype(target)

@@ -89,7 +89,9 @@ class ColumnType(ABC, Generic[C]):
 
     def reads(self, other: "ColumnType[Any]") -> bool:
         """Whether cells that `other` wrote mean the same here, and so need no new encoding."""
-        return self is other or self == dataclasses.replace(other, chunk_bytes=self.chunk_bytes)
+        if self.chunk_bytes != other.chunk_bytes:
+            other = dataclasses.replace(other, chunk_bytes=self.chunk_bytes)
+        return self is other or self == other
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **dataclasses.asdict(self)}

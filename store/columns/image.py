@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from numpy.typing import NDArray
 
 from batchwell.store.cells import Blobs
 from batchwell.store.columns.base import FileType, Values
-from batchwell.store.columns.strings import file_bytes
-from batchwell.store.errors import DataError, OptionError, one_of, whole
+from batchwell.store.columns.strings import naming_the_file
+from batchwell.store.errors import OptionError, one_of, whole
 from batchwell.store.images import cell
 
 _FILE = (str, os.PathLike, bytes, bytearray, memoryview)
@@ -74,21 +73,19 @@ class Image(FileType):
         return cell.file(data, facts)
 
     def _encode(self, values: Values, *, verify: bool) -> Blobs:
-        stored = [self._store(value, verify) for value in values]
+        how = self.format, self.quality, self.max_side
+        bare = cell.SMALL_PIXELS if verify else cell.PASSING_PIXELS
+
+        def from_file(file: bytes) -> cell.Stored:
+            if self.recode:
+                return cell.recoded(file, *how)
+            return cell.from_file(file, verify=verify, bare_pixels=bare)
+
+        stored = [
+            naming_the_file(value, "an image", from_file)
+            if isinstance(value, _FILE)
+            else cell.from_pixels(value, *how)
+            for value in values
+        ]
         facts = np.array([facts for _, facts in stored], cell.FACTS)
         return self._blobs([data for data, _ in stored], facts)
-
-    def _store(self, value: Any, verify: bool) -> cell.Stored:
-        if not isinstance(value, _FILE):
-            return cell.from_pixels(value, self.format, self.quality, self.max_side)
-        path = Path(value) if isinstance(value, str | os.PathLike) else None
-        file = file_bytes(path or value, "an image")
-        bare = cell.SMALL_PIXELS if verify else cell.PASSING_PIXELS
-        try:
-            if self.recode:
-                return cell.recoded(file, self.format, self.quality, self.max_side)
-            return cell.from_file(file, verify=verify, bare_pixels=bare)
-        except DataError as error:
-            if path is None:
-                raise
-            raise error.within(str(path)) from error.__cause__

@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from io import FileIO
 from typing import Any, TypeVar
 
 from batchwell.store.cells import Blobs
@@ -61,14 +61,14 @@ class Bytes(FileType):
 
 def naming_the_file(value: Any, expected: str, make: Callable[[bytes], T]) -> T:
     """`make` of a file, given as its bytes or its path. A refusal names the path."""
-    path = Path(value) if isinstance(value, str | os.PathLike) else None
-    file = file_bytes(path or value, expected)
+    is_path = isinstance(value, str | os.PathLike)
+    file = read_file(value) if is_path else file_bytes(value, expected)
     try:
         return make(file)
     except DataError as error:
-        if path is None:
+        if not is_path:
             raise
-        raise error.within(str(path)) from error.__cause__
+        raise error.within(os.fspath(value)) from error.__cause__
 
 
 def file_bytes(value: object, expected: str) -> bytes:
@@ -77,14 +77,19 @@ def file_bytes(value: object, expected: str) -> bytes:
         return bytes(value)
     if not isinstance(value, os.PathLike):
         raise wrong_kind(expected, value)
-    if "\0" in str(value):
-        raise wrong_kind("a path without a null character", value)
+    return read_file(value)
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    """It makes no `Path`, which would take longer than reading a small file."""
+    if "\0" in (name := os.fsdecode(path)):
+        raise wrong_kind("a path without a null character", path)
     try:
-        with Path(value).open("rb") as file:
+        with FileIO(name) as file:
             if os.fstat(file.fileno()).st_size > MAX_VALUE_BYTES:
-                raise DataError(f"{value} is past the limit of 2 GiB.")
-            return file.read()
+                raise DataError(f"{name} is past the limit of 2 GiB.")
+            return file.readall()
     except OSError as error:
         # A failing disk is not the fault of one row, so it must not be skipped as bad data.
         kind = DataError if error.errno in _BAD_PATH else StorageError
-        raise kind(f"{value} cannot be read: {error.strerror}.") from error
+        raise kind(f"{name} cannot be read: {error.strerror}.") from error

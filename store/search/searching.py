@@ -1,6 +1,7 @@
 """`View.search`: from a caller's queries to views of their nearest rows."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -18,11 +19,15 @@ from batchwell.store.view import View
 
 
 class Hits(View):
-    """Rows that a search found, nearest first. Slices and filters of it keep their `distances`."""
+    """Rows that a search found, nearest first. Views of it keep their `distances`."""
 
     def __init__(self, source: Source, rows: Ints, distances: Floats, splits: int) -> None:
         super().__init__(Selection(source, rows), splits=splits)
         self.distances = distances
+
+    def select(self, columns: Sequence[str]) -> "Hits":
+        source = super().select(columns).source
+        return Hits(source, np.arange(len(self)), self.distances, self.splits)
 
     def _of(self, rows: Ints) -> "Hits":
         return Hits(self.source, rows, self.distances[rows], self.splits)

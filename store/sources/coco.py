@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from batchwell.store.cells import Blobs, Ints, Records
 from batchwell.store.columns import Array, Boxes, ColumnType, Label, Text
 from batchwell.store.columns.base import Values
-from batchwell.store.columns.strings import file_bytes
+from batchwell.store.columns.strings import read_file
 from batchwell.store.errors import DataError, suggest
 from batchwell.store.images import pillow
 from batchwell.store.sources.image_files import ImageFiles
@@ -85,16 +85,16 @@ class Coco(ImageFiles):
         values = super().read(column, rows)
         return list(map(self._checked_file, rows, values)) if column == "image" else values
 
-    def _checked_file(self, row: int, path: Path) -> bytes:
+    def _checked_file(self, row: int, path: str) -> bytes:
         """Boxes that were drawn on an image of another size would land in the wrong places."""
-        file, stated = file_bytes(path, "an image"), self._sizes[row]
+        file, stated = read_file(path), self._sizes[row]
         try:
             turned = orientation_of(file) > 4
             size = pillow.stored_size(file)
             if turned:
                 size = pillow.examine(file, verify=False, keep_pixels=0)[0]
         except DataError as error:
-            raise error.within(str(path)) from error.__cause__
+            raise error.within(path) from error.__cause__
         if ((stated == size) | (stated == 0)).all():
             return file
         problem = (

@@ -142,7 +142,14 @@ def _common(files: Sequence[Path], schemas: Sequence[dict[str, Array]]) -> dict[
     for file, found in zip(files, shapes, strict=True):
         if found != shapes[0]:
             raise DataError(f"A row of {file} is {found}, and a row of {files[0]} is {shapes[0]}.")
-    return {
-        name: Array(np.result_type(*{schema[name].dtype for schema in schemas}), shape)
-        for name, shape in shapes[0].items()
-    }
+    columns = {}
+    for name, shape in shapes[0].items():
+        dtypes = [np.dtype(schema[name].dtype) for schema in schemas]
+        columns[name] = Array(common := np.result_type(*dtypes), shape)
+        for file, dtype in zip(files, dtypes, strict=True):
+            if (dtype.kind in "iu", dtype.itemsize, common.kind) == (True, 8, "f"):
+                raise DataError(
+                    f"{name!r} is {dtype} in {file}, and other files would make it {common}, "
+                    "which rounds large integers. Save it with one dtype in all of them."
+                )
+    return columns

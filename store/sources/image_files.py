@@ -1,10 +1,14 @@
 """Image files under a folder, with a few small columns beside them."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from batchwell.store.cells import Blobs, Cells, Ints
 from batchwell.store.columns import ColumnType, Image
@@ -13,6 +17,7 @@ from batchwell.store.source import Source, digest
 
 Columns: TypeAlias = Mapping[str, tuple[ColumnType[Any], Values]]
 
+SIZED_FILES = 32
 SPLITS = frozenset({"train", "training", "val", "valid", "validation", "test", "testing"})
 """Folder names, in any case, that stand for a split of the data."""
 
@@ -52,8 +57,21 @@ class ImageFiles(Source):
 
     def read(self, column: str, rows: Ints) -> Values:
         if column == "image":
-            return [self._root / path for path in self.read("path", rows)]
+            root = str(self._root)  # As text, since a `Path` costs more than a tiny file's read.
+            return [os.path.join(root, path) for path in self.read("path", rows)]  # noqa: PTH118
         return self.schema[column].originals(self.cells(column, rows))
+
+    def row_bytes(self, column: str) -> int:
+        return self._file_bytes if column == "image" else super().row_bytes(column)
+
+    @cached_property
+    def _file_bytes(self) -> int:
+        """The mean of a few files, spread over the rows."""
+        rows, sizes = np.linspace(0, len(self), min(len(self), SIZED_FILES), False, dtype=int), []
+        for path in self.read("path", rows):
+            with suppress(OSError, ValueError):  # Reading it will tell.
+                sizes.append((self._root / path).stat().st_size)
+        return sum(sizes) // len(sizes) if sizes else super().row_bytes("image")
 
     def cells(self, column: str, rows: Ints) -> Cells:
         if column == "image":

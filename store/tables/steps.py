@@ -9,6 +9,7 @@ from batchwell.store.indexing import runs
 from batchwell.store.source import Source
 
 STEP_ROWS, STEP_BYTES = 1 << 17, 8 << 20
+WIDE_ALLOWANCE = 8
 
 
 def chosen(source: Source, columns: Sequence[str] | None) -> Schema:
@@ -23,5 +24,7 @@ def chosen(source: Source, columns: Sequence[str] | None) -> Schema:
 
 def steps(source: Source, columns: Iterable[str], *, growth: int = 1) -> Iterator[Ints]:
     """Runs of all the rows, of bounded size even once each has taken `growth` times its bytes."""
-    row_bytes = sum(8 if name == "_id" else source.row_bytes(name) for name in columns)
+    sizes = [8 if name == "_id" else source.row_bytes(name) for name in columns]
+    # Each column of a step has a fixed cost, so a wide table's steps are allowed more.
+    row_bytes = max(*sizes, sum(sizes) // WIDE_ALLOWANCE)
     return runs(len(source), min(STEP_BYTES // (row_bytes * growth + 1) + 1, STEP_ROWS))

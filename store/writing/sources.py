@@ -13,6 +13,7 @@ from batchwell.store.columns.base import FileType
 from batchwell.store.errors import DataError, ExistsError, NotFoundError, OptionError, one_of
 from batchwell.store.format.log import MAIN
 from batchwell.store.history.head import Head
+from batchwell.store.indexing import runs
 from batchwell.store.progress import Advance
 from batchwell.store.snapshot import Snapshot
 from batchwell.store.source import Source
@@ -22,6 +23,8 @@ from batchwell.store.writing.encoding import Encoded, encode
 from batchwell.store.writing.writer import Writer
 
 STEP_BYTES = 16 << 20
+LEAST_STEP_BYTES, MANY_FILES = 1 << 17, 256
+"""Tiny files go more to a step, or its own cost would be a third of theirs."""
 
 
 class Skipped(NamedTuple):
@@ -86,10 +89,11 @@ def add_rows(
 ) -> list[Skipped]:
     """Appends all the rows, as `schema` encodes them."""
     skipped = []
-    size = STEP_BYTES // (sum(map(source.row_bytes, schema)) + 1) + 1
-    size = min(size, *(column.rows_per_step for column in schema.values()))
-    runs = (np.arange(at, min(at + size, len(source))) for at in range(0, len(source), size))
-    with closing(map_in_order(partial(_step, source, schema, skip_bad), runs)) as steps:
+    row_bytes = sum(map(source.row_bytes, schema)) + 1
+    size = min(column.rows_per_step for column in schema.values())
+    size = max(size, min(LEAST_STEP_BYTES // row_bytes, MANY_FILES))
+    rows = runs(len(source), min(size, STEP_BYTES // row_bytes + 1))
+    with closing(map_in_order(partial(_step, source, schema, skip_bad), rows)) as steps:
         for step in steps:
             if step.cells:
                 writer.add(schema, step.cells)

@@ -30,6 +30,11 @@ def test_ingest_info_and_log_print_the_dataset(run):
     ]
 
 
+def test_a_class_file_has_a_name_on_each_line_commas_and_all(run):
+    run("ingest", "pets", "out", "--classes", "dog\r\ntench, Tinca tinca\n\ncat\n")
+    assert list(bw.open("out").schema["label"].names) == ["dog", "tench, Tinca tinca", "cat"]
+
+
 def test_json_holds_the_same_facts(run, tmp_path):
     run("ingest", "pets", "out", "--classes", 'dog, cat,"fox, red"')
     report = json.loads(run("ingest", "pets", "out", "--if-exists", "append", "--json")[1])

@@ -89,6 +89,12 @@ def test_dtypes_may_differ_between_files_and_shapes_may_not(listed, tmp_path):
         bw.source(listed)
 
 
+def test_dtypes_that_would_round_integers_are_refused(listed, tmp_path):
+    h5(tmp_path / "none.h5", data=DATA[:1], label=np.array([[2**63 + 1]], np.uint64))
+    with pytest.raises(bw.DataError, match=r"'label' is uint64 in .*none\.h5"):
+        bw.source(listed)
+
+
 def test_missing_cut_and_changed_files_are_named(listed, tmp_path):
     view = bw.source(listed)
     h5(tmp_path / "a.h5", data=DATA[:3], label=LABEL[:3])

@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 import psutil
 import pytest
-from frameworks.adapters import assert_same, ids, send_epoch
+from frameworks.adapters import FRAMEWORKS, Adapter, assert_same, ids, send_epoch
 
 import batchwell as bw
 from batchwell import transforms as T
@@ -252,3 +252,9 @@ def test_a_running_loader_survives(adapter, ds, method):
     child.join()
     assert_same([adapter.plain(batch) for batch in [*seen, *running]], list(reference))
     assert_same(copied, list(reference))
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS[1:])
+def test_a_dataset_in_place_of_a_loader_is_refused(framework):
+    with pytest.raises(bw.OptionError, match=r"takes a bw\.Loader.*not <Dataset"):
+        Adapter(framework)(bw.create("memory://", {"label": bw.Label()}))

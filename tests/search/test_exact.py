@@ -83,6 +83,7 @@ def test_nulls_are_never_found_and_few_matches_give_few_hits():
 def test_hits_are_a_view_that_keeps_its_distances():
     hits = stored(VECTORS).search("v", QUERIES[0].tolist())
     assert np.array_equal(hits[2:5].distances, hits.distances[2:5])
+    assert np.array_equal(hits.select(["v"]).distances, hits.distances)
     odd = hits["_id"][:] % 2 == 1
     assert np.array_equal(hits[odd].distances, hits.distances[odd])
     assert np.array_equal(hits.search("v", QUERIES[0], 3)["_id"][:], hits["_id"][:3])

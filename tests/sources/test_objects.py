@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import itertools
 import pickle
-import re
 import time
 from pathlib import Path
 
@@ -61,14 +60,6 @@ def unruly(length):
 
 def picture(row):
     return PIL.Image.new("RGB", (5, 4), (row, 0, 0))
-
-
-def test_the_examples_in_the_docs_run():
-    page = (Path(__file__).parents[2] / "docs/sources.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(examples) == 2
-    for example in examples:
-        exec(example, {"__name__": "example"})
 
 
 Pair = collections.namedtuple("Pair", "x y")

@@ -22,11 +22,11 @@ def ds(tmp_path, monkeypatch):
 
 
 def test_memory_is_flat_over_many_epochs(ds):
-    command = [sys.executable, EXAMPLE, ds.location, "--epochs=200"]
+    command = [sys.executable, EXAMPLE, ds.location, "--epochs=600"]
     assert subprocess.check_output(command, text=True).endswith("Memory is flat.\n")
     # The example allows for buffers. Even one object kept for each epoch would show here.
     kept = memray.FileReader("epochs.bin").get_leaked_allocation_records(merge_threads=True)
-    assert 0 < max(record.n_allocations for record in kept) < 200
+    assert 0 < max(record.n_allocations for record in kept) < 600
     subprocess.check_call(
         [sys.executable, "-m", "memray", "flamegraph", "--temporal", "epochs.bin"]
     )
