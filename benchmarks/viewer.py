@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 from harness import photo_folder
+from inputs import CASES, make_files
 
 import batchwell as bw
 
@@ -126,6 +127,15 @@ def memory(browser, location):
                 )
 
 
+def other_images(browser, photos, case):
+    with tempfile.TemporaryDirectory() as scratch:
+        make_files(case, photo_folder(photos, scratch, 500)[1], Path(scratch, "files"))
+        location = bw.ingest(Path(scratch, "files"), Path(scratch, "ds")).location
+        with viewing(browser, location) as (page, url, *_):
+            page.goto(url, wait_until="commit")
+            return page.evaluate(SHOWN) / 1000
+
+
 def main(photos, location):
     if not Path(location).exists():
         make_dataset(photos, location)
@@ -137,6 +147,8 @@ def main(photos, location):
             spread = f"{found[0]:.2f} to {found[-1]:.2f}"
             print(f"{name:<48}{statistics.median(found):>6.2f} s  ({spread})", flush=True)
         memory(browser, location)
+        for name in "28x28", "12mp", "png":
+            print(f"first screen of {name}: {other_images(browser, photos, CASES[name]):.2f} s")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from batchwell.store.checkpoints.tensors import DTYPES, Live, Stored, is_shape
 from batchwell.store.checkpoints.tree import Node
 from batchwell.store.errors import DataError, NotFoundError, StorageError
 from batchwell.store.storage import Storage
-from batchwell.store.storage.local import read_into
+from batchwell.store.storage.local import full_path, read_into
 
 MAX_HEADER_BYTES = 100_000_000
 """The format's own limit."""
@@ -31,7 +31,7 @@ _NAMES = {dtype.code: name for name, dtype in DTYPES.items() if dtype.code}
 def read_file(path: Path) -> Iterator[tuple[Node, dict[str, str]]]:
     """A dict of the file's tensors, which can be read during the block, and its metadata."""
     try:
-        file = path.expanduser().open("rb")
+        file = full_path(path).open("rb")
     except FileNotFoundError:
         raise NotFoundError(f"There is no file {path}.") from None
     except OSError as error:

@@ -2,7 +2,6 @@
 
 import io
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from PIL import Image
 
 from batchwell.store import columns
 from batchwell.store.column import Column
-from batchwell.store.columns.strings import file_bytes
+from batchwell.store.columns.strings import read_file
 from batchwell.store.display.overlays import coloured
 from batchwell.store.images import pillow
 from batchwell.store.nulls import first_of
@@ -68,7 +67,7 @@ def encoded(image: Image.Image) -> tuple[bytes, str]:
 def _pixels(value: Any, side: int) -> NDArray[Any]:
     """Upright, and perhaps already smaller, though no smaller than its thumbnail."""
     if isinstance(value, str | os.PathLike):
-        value = file_bytes(Path(value), "an image")
+        value = read_file(value)
     if not isinstance(value, bytes | bytearray | memoryview):
         return pillow.as_array(value)
     if not (file := bytes(value)).startswith(b"\xff\xd8"):

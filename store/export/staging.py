@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from batchwell.store.errors import Error, ExistsError, StorageError
-from batchwell.store.storage.local import sync_folder
+from batchwell.store.storage.local import full_path, sync_folder
 from batchwell.store.threads import map_in_order
 
 
 @contextmanager
 def staged(dest: Path, *, one_file: bool) -> Iterator[Path]:
     """A hidden file to make or folder to fill, which becomes `dest` if the block ends well."""
-    name, dest = dest.name, Path(os.path.realpath(dest.expanduser()))
+    name, dest = dest.name, Path(os.path.realpath(full_path(dest)))
     hidden = dest.parent / f".{secrets.token_hex(8)}.export"
     try:
         _check_vacant(dest, one_file)

@@ -4,7 +4,7 @@ import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple, TypeAlias
 
 from batchwell.store.errors import CorruptDataError, NotFoundError, OptionError, suggest, whole
@@ -76,7 +76,10 @@ def _by_number(storage: Storage, version: int) -> Found:
 def _entry_at(storage: Storage, last: Entry, asof: datetime) -> Entry:
     if not isinstance(asof, datetime):
         raise OptionError(f"asof is a datetime, not {asof!r}.")
-    moment = asof if asof.tzinfo else asof.astimezone()  # As `datetime.now()` means it.
+    try:
+        moment = asof if asof.tzinfo else asof.astimezone()  # As `datetime.now()` means it.
+    except (OverflowError, ValueError):  # The first or the last day there is, in whatever zone.
+        moment = asof.replace(tzinfo=UTC)
     numbers = range(last.version + 1)
     count = bisect_right(numbers, moment, key=lambda n: log.require_entry(storage, n).time)
     if not count:

@@ -26,6 +26,7 @@ from batchwell.store.sources.shards import holds_shards
 from batchwell.store.sources.spelling import class_name
 from batchwell.store.sources.webdataset import WebDataset
 from batchwell.store.storage import Storage, storage_at
+from batchwell.store.storage.local import full_path
 from batchwell.store.tables.table import Wanted
 from batchwell.store.view import View
 
@@ -149,7 +150,7 @@ def _folder(root: Path, asked: _Asked) -> Source | None:
     asked.only("labels", "classes")
     fixed = None if asked.classes is None else _fixed(asked.classes)
     if asked.labels is not None:
-        return _labelled(root, Path(asked.labels).expanduser(), fixed)
+        return _labelled(root, full_path(asked.labels), fixed)
     try:
         return class_folders(root, fixed, asked.output)
     except NotFoundError:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +19,7 @@ from batchwell.store.source import Source, digest
 from batchwell.store.sources.datum import Datum
 from batchwell.store.sources.key_values import KeyValues, open_database
 from batchwell.store.sources.orientation import as_stored
+from batchwell.store.storage.local import full_path
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class CaffeDatabase(Source):
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path).expanduser().absolute()
+        self._path = full_path(path)
         self._opened: tuple[int, KeyValues] | None = None
         self._keys, self._key_starts = _listed(self._database())
         if not len(self):

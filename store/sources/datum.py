@@ -22,6 +22,7 @@ from batchwell.store.sources.protobuf import (
     read_varint,
 )
 from batchwell.store.storage import LocalStorage
+from batchwell.store.storage.local import full_path
 
 _SIDES, _DATA, _LABEL, _FLOAT_DATA, _ENCODED = (1, 2, 3), 4, 5, 6, 7
 _DATUM = dict.fromkeys([*_SIDES, _LABEL, _ENCODED], INTEGER) | {_DATA: BYTES, _FLOAT_DATA: FLOATS}
@@ -64,7 +65,7 @@ class Datum(NamedTuple):
 
 def read_mean_file(path: str | os.PathLike[str]) -> NDArray[np.float32]:
     """The mean image in a .binaryproto file: float32 (C, H, W), in Caffe's BGR order."""
-    file = Path(path).expanduser()
+    file = full_path(path)
     if not file.exists():
         raise NotFoundError(f"There is no mean file at {path}.")
     message = file_bytes(file, "a path")

@@ -24,6 +24,7 @@ from batchwell.store.errors import (
 )
 from batchwell.store.source import Source, digest
 from batchwell.store.sources.hdf5_list import hdf5_files
+from batchwell.store.storage.local import full_path
 
 CHUNK_CACHE_BYTES = 64 << 20
 """With HDF5's own 1 MB, each row of a batch would expand its compressed chunks anew."""
@@ -41,7 +42,7 @@ class Hdf5Source(Source):
         self, path: str | os.PathLike[str], *, columns: Sequence[str] | None = None
     ) -> None:
         columns = None if columns is None else column_names(columns)
-        self._files = hdf5_files(Path(path).expanduser().absolute())
+        self._files = hdf5_files(full_path(path))
         counts, schemas = zip(*(_layout(file, columns) for file in self._files), strict=True)
         self._starts = starts_of(np.array(counts))
         self.schema = _common(self._files, schemas)

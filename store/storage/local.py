@@ -146,7 +146,7 @@ class LocalStorage(Storage):
         return StorageError(f"Cannot {verb} {self.root / name}: {error.strerror or error}.")
 
 
-def full_path(path: str | Path) -> Path:
+def full_path(path: str | os.PathLike[str]) -> Path:
     """As a shell has it: a `~` that names no known home, as in a container, stays as it is."""
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 

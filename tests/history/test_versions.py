@@ -195,3 +195,10 @@ def test_compaction_folds_small_chunks_and_keeps_full_ones():
     version = ds.version
     ds.compact()
     assert ds.version == version
+
+
+def test_asof_takes_the_first_and_the_last_day_there_is(tmp_path):
+    bw.create(tmp_path, {"label": bw.Label()})
+    assert bw.open(tmp_path, asof=datetime.max).version == 0
+    with pytest.raises(bw.NotFoundError, match="was created at"):
+        bw.open(tmp_path, asof=datetime.min)

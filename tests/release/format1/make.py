@@ -31,7 +31,7 @@ def encode_picture(path, pixels, orientation=1, **options):
 def encode_video(path, frames, codec):
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, 25, options={"g": "4"})
-        stream.height, stream.width = frames.shape[1:3]
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())
