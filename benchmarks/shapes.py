@@ -1,10 +1,11 @@
-"""A table of 200 columns, and one made by 10,000 commits, beside Lance: python shapes.py
+"""Tables of 200 columns, of 10,000 commits and in files, beside Lance: shapes.py [PART ...]
 
-Each job opens its dataset afresh. Lance's writes are not synced to disk.
+Each job opens its dataset afresh. Lance's writes are not synced, and pyarrow handles its files.
 """
 
 import shutil
 import statistics
+import sys
 import tempfile
 import time
 from functools import partial
@@ -42,6 +43,13 @@ class Batchwell:
     def compact(self):
         bw.open(self.path).compact()
 
+    def ingest(self, file):
+        self.write(file)
+
+    def export(self, file):
+        file.unlink(missing_ok=True)
+        bw.open(self.path).export(file, progress=False)
+
     def row(self):
         return bw.open(self.path)[7]
 
@@ -74,6 +82,16 @@ class Lance:
     def compact(self):
         self.open().optimize.compact_files()
 
+    def ingest(self, file):
+        from pyarrow import csv, parquet
+
+        self.write((csv.read_csv if file.suffix == ".csv" else parquet.read_table)(file))
+
+    def export(self, file):
+        from pyarrow import csv, parquet
+
+        (csv.write_csv if file.suffix == ".csv" else parquet.write_table)(self.to_arrow(), file)
+
     def row(self):
         return self.open().take([7]).to_pylist()
 
@@ -92,13 +110,13 @@ class Lance:
         return sum(len({name: v[rows] for name, v in columns.items()}) for rows in batches)
 
 
-def job(store, path, name, *shape):
-    work = partial(getattr(store(path), name), *[table(*shape)] if shape else [])
+def job(store, path, name, *arguments):
+    work = partial(getattr(store(path), name), *arguments)
     return lambda: len([work()])
 
 
-def beside_lance(title, path, name, *shape):
-    lanes = {f"{title}: {s.__name__}": partial(job, s, path, name, *shape) for s in STORES}
+def beside_lance(title, path, name, *arguments):
+    lanes = {f"{title}: {s.__name__}": partial(job, s, path, name, *arguments) for s in STORES}
     compare(f"{title} / Lance", *race(lanes, rounds=3, seconds=0.4).values(), "1")
 
 
@@ -108,9 +126,9 @@ def reads(title, path):
 
 
 def wide(path):
-    beside_lance("200 columns, write", path, "write", WIDE_ROWS, COLUMNS)
+    beside_lance("200 columns, write", path, "write", table(WIDE_ROWS, COLUMNS))
     reads("200 columns", path)
-    beside_lance("200 columns, append a row", path, "append", 1, COLUMNS)
+    beside_lance("200 columns, append a row", path, "append", table(1, COLUMNS))
 
 
 def many_commits(path):
@@ -132,9 +150,19 @@ def many_commits(path):
         print(f"{type(store).__name__} compacts in {time.perf_counter() - began:.2f} s", flush=True)
 
 
+def files(path):
+    """A million rows of a path, a class and two scores."""
+    (store := Batchwell(path)).write(table(10**6, 3) | {"path": [f"{n}.jpg" for n in range(10**6)]})
+    for file in path.with_suffix(".parquet"), path.with_suffix(".csv"):
+        store.export(file)
+        beside_lance(f"ingest {file.suffix}", path, "ingest", file)
+        beside_lance(f"export {file.suffix}", path, "export", file.with_stem("out"))
+
+
 STORES = Batchwell, Lance
 
 if __name__ == "__main__":
-    for part in wide, many_commits:
+    parts = {part.__name__: part for part in (wide, files, many_commits)}
+    for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
-            part(Path(scratch, "table"))
+            parts[name](Path(scratch, "table"))
