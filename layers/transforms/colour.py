@@ -143,7 +143,7 @@ def _mean_luma(red: Bytes, green: Bytes, blue: Bytes) -> int:
 
 @helper
 def blend(value: Any, base: Any, amount: Any) -> Any:
-    """Moves `amount` of the way from `base` to `value`, and rounds down as Pillow does."""
+    """Moves `amount` of the way from `base` to `value`, and rounds down like torchvision."""
     return np.uint8(np.int32(min(max(base + amount * (f32(value) - base), f32(0)), f32(255))))
 
 

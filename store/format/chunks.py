@@ -84,7 +84,8 @@ class ChunkWriter:
         entries, at, shrank = [], 0, True
         while at < len(nulls):
             end = max(bisect_right(starts, starts[at] + BLOCK_BYTES, at) - 1, at + 1)
-            stored = block = values[starts[at] : starts[end]]
+            block = values[starts[at] : starts[end]]
+            stored: bytes | memoryview = block
             if column.compressible and (shrank or len(blocks) % RETRY_BLOCKS == 0):
                 stored = compress(block, NUMBERS_WORTH if bounds else WORTH)
                 shrank = len(stored) < len(block) or column.varies

@@ -111,7 +111,7 @@ class ColumnReader:
     def _meets_most_blocks(self, cells: Ints) -> bool:
         """As a shuffled batch does. Without keeping at once, the column would be read twice."""
         many = len(cells) >= max(MANY_CELLS, self._totals.blocks // 2)
-        return many and 2 * np.ptp(cells) > self._totals.cells and not _is_stretch(cells)
+        return many and 2 * int(np.ptp(cells)) > self._totals.cells and not _is_stretch(cells)
 
     def _widened(self, cells: Cells) -> Cells:
         dtype = self._column.record.base

@@ -1,4 +1,4 @@
-"""An image's stored form: a file, a JPEG file and its seek index, or bare pixels after any file.
+"""An image's stored form: a file, a JPEG file and any seek index, or bare pixels after any file.
 
 Pillow and numba are imported where they are needed, so that opening a dataset loads neither.
 """
@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-FILE, INDEXED_JPEG, PLANES = range(3)
+FILE, JPEG, PLANES = range(3)
 
 FACTS = np.dtype(
     [
@@ -18,7 +18,7 @@ FACTS = np.dtype(
         ("height", "<u4"),  # Upright, as is the width.
         ("width", "<u4"),
         ("kind", "u1"),
-        ("orientation", "u1"),  # EXIF's, for INDEXED_JPEG.
+        ("orientation", "u1"),  # EXIF's, for JPEG.
         ("channels", "<u2"),  # 1 for gray and 3 for colour, or 0 if it takes Pillow to tell.
     ]
 )
@@ -42,7 +42,7 @@ def from_file(file: bytes, *, verify: bool, bare_pixels: int = SMALL_PIXELS) -> 
         if jpeg := build_index(file):
             orientation = pillow.orientation(file) if jpeg.has_metadata else 1
             size = (jpeg.width, jpeg.height) if orientation > 4 else (jpeg.height, jpeg.width)
-            facts = (0, len(file), *size, INDEXED_JPEG, orientation, jpeg.channels)
+            facts = (0, len(file), *size, JPEG, orientation, jpeg.channels)
             return file + jpeg.index, facts
         bare_pixels = 0  # A photograph is stored at its own size, however small.
     size, array = pillow.examine(file, verify=verify, keep_pixels=bare_pixels)

@@ -8,7 +8,7 @@ import numpy as np
 from batchwell.store.cells import SLACK, Blobs, Bytes, Ints, Records, allocate
 from batchwell.store.errors import CorruptDataError, DataError
 from batchwell.store.images import cell, png
-from batchwell.store.images.cell import INDEXED_JPEG, PLANES
+from batchwell.store.images.cell import JPEG, PLANES
 from batchwell.store.images.jpeg.header import Window
 from batchwell.store.images.jpeg.index import MAX_BLOCK_BITS
 from batchwell.store.images.jpeg.upright import decode_upright, upright_work_bytes
@@ -166,7 +166,7 @@ def _place(stored: Records, windows: Ints, starts: Ints, facts: Records) -> tupl
         layout.plane = window.height * layout.pitch
         starts[i] = total - window.top * layout.pitch - window.left
         total += layout.channels * layout.plane
-        if stored[i].kind == INDEXED_JPEG:
+        if stored[i].kind == JPEG:
             file_bytes = max(file_bytes, stored[i].file_bytes)
             working = max(working, upright_work_bytes(stored[i], window))
     return total, file_bytes, working
@@ -176,11 +176,11 @@ def _place(stored: Records, windows: Ints, starts: Ints, facts: Records) -> tupl
 def _decode_jpegs(
     cells: Arrays, windows: Ints, images: Arrays, pending: Any, memory: tuple[Records, Bytes, Bytes]
 ) -> None:
-    """Decodes the indexed JPEGs, and clears `pending` for each that needs no full decode."""
+    """Decodes the JPEGs, and clears `pending` for each that needs no full decode."""
     (data, cell_starts, stored), (out, starts, facts) = cells, images
     decoders, stream, work = memory
     for i in range(len(stored)):
-        if stored[i].kind == INDEXED_JPEG:
+        if stored[i].kind == JPEG:
             window = _window(windows, i)
             target = out[starts[i] + window.top * facts[i].pitch + window.left :]
             pending[i] = not decode_upright(

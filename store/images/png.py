@@ -81,7 +81,7 @@ def _lines(png: Png, height: int) -> bytes | None:
     whole = height == png.height  # Then it reads on to the stream's own checksum.
     try:
         lines = inflater.decompress(b"".join(png.pieces), height * pitch + whole)
-    except isal_zlib.error:
+    except isal_zlib.error:  # type: ignore[misc]
         return None
     fits = len(lines) == height * pitch and (inflater.eof or not whole)
     return lines if fits and max(lines[::pitch]) <= PAETH else None

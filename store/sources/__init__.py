@@ -26,7 +26,6 @@ from batchwell.store.sources.shards import holds_shards
 from batchwell.store.sources.spelling import class_name
 from batchwell.store.sources.webdataset import WebDataset
 from batchwell.store.storage import Storage, storage_at
-from batchwell.store.storage.local import full_path
 from batchwell.store.tables.table import Wanted
 from batchwell.store.view import View
 
@@ -150,7 +149,7 @@ def _folder(root: Path, asked: _Asked) -> Source | None:
     asked.only("labels", "classes")
     fixed = None if asked.classes is None else _fixed(asked.classes)
     if asked.labels is not None:
-        return _labelled(root, full_path(asked.labels), fixed)
+        return _labelled(root, asked.labels, fixed)
     try:
         return class_folders(root, fixed, asked.output)
     except NotFoundError:
@@ -177,7 +176,8 @@ def _fixed(classes: Sequence[str]) -> Label:
     return Label(list(map(class_name, names)), grow=False)
 
 
-def _labelled(root: Path, file: Path, classes: Label | None) -> Source:
+def _labelled(root: Path, given: AnyPath, classes: Label | None) -> Source:
+    file = Path(os.path.expanduser(given))  # noqa: PTH111 (it raises for no unknown user)
     if not os.path.lexists(file) and os.path.lexists(root / file):
         file = root / file
     if file.suffix.lower() == ".json":

@@ -5,6 +5,7 @@ An access outside a buffer is then an IndexError.
 """
 
 import json
+import re
 import sys
 import warnings
 from collections import Counter
@@ -13,7 +14,6 @@ import numpy as np
 from fuzz.mutations import mutated
 from images.jpegs import (
     DHT,
-    SOF0,
     SOS,
     WINDOWED,
     any_jpeg,
@@ -31,14 +31,16 @@ from transforms.loading import any_geometry, load
 import batchwell as bw
 from batchwell import transforms as T
 from batchwell.store.cells import Blobs
-from batchwell.store.images.cell import INDEXED_JPEG
+from batchwell.store.images.cell import JPEG
 from batchwell.store.images.jpeg.header import MAX_WIDTH
 from batchwell.store.images.jpeg.index import build_index
+
+FRAME = b"\xff[\xc0\xc2]"
 
 
 def damaged_file(rng, file):
     """If it is still indexed, it gives Pillow's pixels or is refused."""
-    frame, tables, scan = file.index(SOF0), file.index(DHT), file.index(SOS)
+    frame, tables, scan = re.search(FRAME, file).start(), file.index(DHT), file.index(SOS)
     regions = [(2, frame), (frame, tables), (tables, scan), (scan, scan + 14), (scan, len(file))]
     file = mutated(rng, file, *regions[rng.integers(len(regions))])
     if build_index(file) is None:
@@ -58,7 +60,9 @@ def damaged_index(rng, file):
     """Checksums keep this from happening, so the pixels may be anything."""
     cells = cells_of(file)
     cell = cells.views()[0].tobytes()
-    cells = Blobs.of([mutated(rng, cell, rng.choice([2, len(file)]), len(cell))], cells.facts)
+    cells = Blobs.of(
+        [mutated(rng, cell, rng.choice([2, min(len(file), len(cell) - 1)]), len(cell))], cells.facts
+    )
     decode(cells, [any_window(rng, *cells.facts[["height", "width"]].item())])
     return "decoded"
 
@@ -92,12 +96,13 @@ def largest_rows(rng):
     for sampling in WINDOWED:
         file = jpeg(picture(rng, 80, MAX_WIDTH - 17, "flat"), sampling, optimise=True)
         cells, window = cells_of(file), ((0, 80), (0, MAX_WIDTH - 17))
-        assert cells.facts["kind"] == INDEXED_JPEG
+        assert cells.facts["kind"] == JPEG
         assert np.array_equal(decode(cells, [window])[0][0], by_pillow(file))
 
 
 def any_file(rng):
-    file = any_jpeg(rng, rng.integers(1, 100), rng.integers(5, 140))
+    size, progressive = (rng.integers(1, 100), rng.integers(5, 140)), rng.random() < 0.3
+    file = any_jpeg(rng, *size, progressive=progressive)
     return turned(file, rng.integers(1, 9)) if rng.random() < 0.4 else file
 
 

@@ -15,7 +15,7 @@ def test_classes_and_rows_are_sorted(tmp_path):
     assert view.schema["label"] == bw.Label(["cat", "dog"], grow=True)
     assert facts(view)["path"] == ["cat/z.png", "dog/a.jpg", "dog/b.jpg"]
     assert facts(view)["label"] == [0, 1, 1]
-    assert view.source.read("image", np.array([2])) == [tmp_path / "dog/b.jpg"]
+    assert view.source.read("image", np.array([2])) == [str(tmp_path / "dog/b.jpg")]
     assert view["image"].raw(1) == (tmp_path / "dog/a.jpg").read_bytes()
     assert view[0]["image"].shape == (16, 24, 3)
 

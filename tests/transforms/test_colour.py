@@ -26,7 +26,12 @@ ENHANCERS = {
 
 
 def enhanced(pixels, change, amount):
-    return np.asarray(ENHANCERS[change](Image.fromarray(pixels)).enhance(amount))
+    """Pillow's blend, rounded down as torchvision has it. Pillow itself rounds from 13.1 on."""
+    enhancer = ENHANCERS[change](Image.fromarray(pixels))
+    base = np.asarray(enhancer.degenerate, np.float32)
+    blend = (base + np.float32(amount) * (pixels - base)).clip(0, 255).astype(np.uint8)
+    assert abs(np.asarray(enhancer.enhance(amount), int) - blend).max() <= 1
+    return blend
 
 
 @pytest.mark.parametrize("change", ENHANCERS)

@@ -20,7 +20,8 @@ def _plane_bytes(window: Window) -> int:
 def upright_work_bytes(facts: Any, window: Window) -> int:
     """The working memory that `decode_upright` needs."""
     height, width = window.height, window.width
-    spectra = spectra_bytes(facts.height, facts.width, window) * (facts.size == facts.file_bytes)
+    is_progressive = bool(facts.size == facts.file_bytes)
+    spectra = spectra_bytes(facts.height, facts.width, window) * is_progressive
     if facts.orientation == 1:
         return work_bytes(height, width) + spectra
     either_way = max(work_bytes(height, width + 1), work_bytes(width, height + 1))
