@@ -83,7 +83,8 @@ class Loader:
             threads = max(usable_cores() // ranks.local_ranks(), 1)
             threads = min(threads, MOST_WORKERS) if recipe.has_wrappers else threads
         order = Order(source, whole("seed", seed, 0), bool(shuffle), weights)
-        batch_size, (rank, count) = whole("batch_size", batch_size), ranks.resolve_shard(shard)
+        batch_size = whole("batch_size", batch_size, 1, 1 << 31)
+        rank, count = ranks.resolve_shard(shard)
         if source.is_remote and order.kind == "shuffled":
             streamed = whole_and_streamed(source, list(contents.kinds))[1]
             if row_bytes := sum(map(source.row_bytes, streamed)):

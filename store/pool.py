@@ -1,5 +1,6 @@
 """Large buffers, reused once nothing refers to them. New ones cost a page fault every 4 KB."""
 
+import ctypes
 import math
 from collections import deque
 from collections.abc import Callable
@@ -18,6 +19,12 @@ destination = ContextVar[Callable[[int], Bytes | None] | None]("destination", de
 def keep_freed_pages(size: int) -> None:
     """Freeing one buffer of this size tells glibc to keep as much, and not fault it in again."""
     np.empty(min(size, 16 << 20), np.uint8)
+
+
+def return_freed_pages() -> None:
+    """glibc keeps what a thread freed in that thread's arena, where new threads seldom find it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class _Lease:

@@ -71,7 +71,7 @@ class Snapshot(Source):
         return Snapshot, (self.storage, self.entry)
 
     def __len__(self) -> int:
-        return int(self._fields["rows"])
+        return int(self._fields["rows"]) if self._fields else self.root.rows  # That one raises.
 
     @property
     def identity(self) -> str:

@@ -6,12 +6,15 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from typing import TypeAlias
 
 from batchwell.layers.engine.stats import Meter, Stopwatch
 from batchwell.layers.engine.worker import Worker
+from batchwell.store.errors import OptionError
 from batchwell.store.native.scratch import Scratch
+from batchwell.store.pool import return_freed_pages
 
 Task: TypeAlias = Callable[[Scratch, Stopwatch], None]
 
@@ -25,14 +28,21 @@ class Producers:
         self.pid, self.stopped = os.getpid(), False
         self._tasks: SimpleQueue[Task | None] = SimpleQueue()
         self._workers = [Worker() for _ in range(count)]
-        self._threads = [
-            threading.Thread(target=self._work, args=[meter, w], name=f"batchwell-{n}", daemon=True)
-            for n, w in enumerate(self._workers)
-        ]
+        self._threads: list[threading.Thread] = []
+        self._working = list(range(count))
         self.submit: Callable[[Task], None] = self._tasks.put
         _running.add(self)
-        for thread in self._threads:
-            thread.start()
+        for number, worker in enumerate(self._workers):
+            work = partial(self._work, meter, worker)
+            thread = threading.Thread(target=work, name=f"batchwell-{number}", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError as error:
+                self.stop()
+                raise OptionError(
+                    f"Only {number} threads can start here. Lower threads."
+                ) from error
+            self._threads.append(thread)
 
     def stop(self) -> None:
         """Lets each thread end after the task that it is on. Safe from a finalizer."""
@@ -52,6 +62,9 @@ class Producers:
                 stopwatch.start()
                 task(scratch, stopwatch)
                 del task  # An idle thread must not keep a batch's memory.
+        del scratch
+        if self._working.pop() == 0:  # Atomic, so exactly one thread sees the last.
+            return_freed_pages()
 
 
 _running: weakref.WeakSet[Producers] = weakref.WeakSet()

@@ -13,6 +13,8 @@ from batchwell.store.cells import Blobs, Cells
 from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, Values, as_numpy, wrong_kind
 from batchwell.store.errors import DataError, OptionError, whole
 
+MAX_AXES = 32
+
 
 @dataclass(frozen=True, repr=False)
 class Array(ColumnType[Cells]):
@@ -34,6 +36,8 @@ class Array(ColumnType[Cells]):
             raise OptionError(f"An Array holds bools, integers or floats, not {self.dtype!r}.")
         given = self.shape if isinstance(self.shape, tuple | list) else (self.shape,)
         shape = tuple(None if side is None else whole("A side of shape", side) for side in given)
+        if len(shape) > MAX_AXES:
+            raise OptionError(f"A value has at most {MAX_AXES} axes, not {len(shape)}.")
         if math.prod(side or 1 for side in shape) * dtype.itemsize > MAX_VALUE_BYTES:
             raise OptionError(f"A value of shape {shape} is past the limit of 2 GiB.")
         self._set(dtype=dtype.name, shape=shape)

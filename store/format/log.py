@@ -145,6 +145,13 @@ def require_entry(storage: Storage, version: int) -> Entry:
     )
 
 
+def sweep_at(storage: Storage, number: int) -> Mapping[str, Any]:
+    """The `sweep` of an entry that is named as having one."""
+    if (sweep := require_entry(storage, number).sweep) is None:
+        raise CorruptDataError(f"{storage.location}/{entry_name(number)} is not an entry of gc.")
+    return sweep
+
+
 def last_entry(storage: Storage, known: Entry | None = None) -> Entry:
     """The newest entry. It costs three reads, or a few more when the hint is stale or lost."""
     if known is None:

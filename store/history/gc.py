@@ -123,7 +123,7 @@ class _Collector:
         self._needed.update(view["span"][0] for view in state.views.values())
         number = state.last_sweep
         while number:  # A writer of any age may have to look at these lists.
-            sweep = log.require_entry(self._storage, number).sweep or {}
+            sweep = log.sweep_at(self._storage, number)
             self._needed.add(sweep["span"][0])
             number = sweep["previous"]
 

@@ -101,7 +101,7 @@ class Landing:
     def _check_sweeps(self, since: Entry, last: Entry) -> None:
         number = last.state.last_sweep
         while number > since.version:
-            sweep = log.require_entry(self.storage, number).sweep or {}
+            sweep = log.sweep_at(self.storage, number)
             if not set(self.packs.names).isdisjoint(Span(*sweep["span"]).read_json(self.storage)):
                 raise ConflictError(
                     f"gc removed files of this write to {self.storage.location}, which outlasted "

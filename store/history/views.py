@@ -8,6 +8,7 @@ import numpy as np
 from batchwell.store.errors import OptionError
 from batchwell.store.format import log
 from batchwell.store.format.packs import PackWriter, Span
+from batchwell.store.format.parsing import expect
 from batchwell.store.history.head import Head
 from batchwell.store.history.names import check_exists, give_names
 from batchwell.store.history.refs import is_logged
@@ -40,6 +41,8 @@ def load_view(storage: Storage, name: str) -> View:
     check_exists(storage.location, state, "views", name)
     saved = state.views[name]
     snapshot = Snapshot(storage, log.require_entry(storage, saved["version"]))
-    rows = np.frombuffer(Span(*saved["span"]).read(storage), np.int64).cumsum()
-    schema = {column: snapshot.schema[column] for column in saved["columns"]}
+    with (span := Span(*saved["span"])).being_parsed(storage):
+        rows = np.frombuffer(span.read(storage), np.int64).cumsum()
+        expect(((rows >= 0) & (rows < len(snapshot))).all(), "a view of its version's rows")
+        schema = {column: snapshot.schema[column] for column in saved["columns"]}
     return View(Selection(snapshot, rows, schema), splits=saved["splits"])

@@ -1,6 +1,7 @@
 """Bad rows, failing functions and damaged storage."""
 
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -138,3 +139,20 @@ def test_damage_is_raised_or_skipped_and_missing_storage_is_always_raised(photos
     pack.unlink()
     with pytest.raises(bw.StorageError, match="missing"):
         list(bw.Loader(bw.open(ds.location), 20, transforms=CROP, on_error="skip"))
+
+
+def test_threads_that_cannot_all_start_are_an_error_and_leave_none_behind(monkeypatch):
+    ds, start, started = bw.source({"x": np.arange(10)}), threading.Thread.start, []
+
+    def start_two(thread):
+        if len(started) == 2:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+        started.append(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_two)
+    with pytest.raises(bw.OptionError, match="Only 2 threads"):
+        next(iter(bw.Loader(ds, 2, threads=5)))
+    for thread in started:
+        thread.join(60)
+        assert not thread.is_alive()

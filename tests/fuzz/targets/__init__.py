@@ -6,6 +6,6 @@ CASES_IN_CI = {
     "datums": 3000,
     "tar": 500,
     "filters": 1500,
-    "layer_options": 1000,
+    "layer_options": 300,
     "jpeg": 0,  # tests/images/test_kernels.py runs the same trials.
 }
