@@ -1,5 +1,7 @@
 """Working memory that a thread reuses. Fresh memory would cost a page fault for every 4 KB."""
 
+import mmap
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,22 @@ from numpy.typing import DTypeLike, NDArray
 from batchwell.store.cells import SLACK, Bytes
 
 CACHE_LINE = 64
+MAPPED_BYTES = 1 << 20
+"""A larger buffer has its own mapping. From malloc, it would stay with the process once freed."""
 
 
 def aligned(size: int) -> Bytes:
     """Uninitialised bytes that start a cache line, as vectors prefer and as JAX needs."""
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    return memory[-memory.ctypes.data % CACHE_LINE :][:size]
+    if size < MAPPED_BYTES:
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        return memory[-memory.ctypes.data % CACHE_LINE :][:size]
+    try:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"There is no room for {size:,} more bytes.") from error
+    with suppress(AttributeError, OSError):  # Only Linux has them.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 class Scratch:
