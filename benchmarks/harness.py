@@ -50,7 +50,17 @@ def _serve(contestant, pipe):
         began, items = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - began) < seconds:
             items += epoch()
+        _wait_until_idle()
         pipe.send(items / elapsed)
+
+
+def _wait_until_idle():
+    """A queue of slow images takes a second to fill, which the next contestant would pay for."""
+    for _ in range(50):
+        used = time.process_time()
+        time.sleep(0.05)
+        if time.process_time() - used < 0.01:
+            return
 
 
 def compare(title, ours, theirs, target, of=statistics.median):

@@ -64,7 +64,8 @@ CASES = {
 
 def make_files(case, originals, folder):
     """The images. Each has a mask of 16 regions beside it, if the recipe takes one."""
-    photos = (Image.open(file).convert("RGB") for file in originals)
+    # By way of an array, which leaves colour profiles behind.
+    photos = (Image.fromarray(np.asarray(Image.open(file).convert("RGB"))) for file in originals)
     files = [folder / f"class-{row % 10}/{row}.{case.suffix}" for row in range(case.rows)]
     for row, file in enumerate(files):
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Whole images, through Pillow, and through OpenCV for the 16-bit colour that Pillow lacks."""
+"""Whole images, through Pillow, or through OpenCV where it is quicker or Pillow lacks the depth."""
 
 import io
 import struct
@@ -61,6 +61,8 @@ def examine(
 
     With `verify`, the whole image is decoded to prove that it can be.
     """
+    if (array := _plain_webp(file)) is not None:
+        return array.shape[:2], array if array.size <= 3 * keep_pixels else None
     with _opened(file) as image:
         if verify and _is_deep_colour(image, file):
             return decode(file).shape[:2], None
@@ -83,6 +85,8 @@ def load(file: bytes) -> Image.Image:
 
 def decode(file: bytes) -> NDArray[Any]:
     """The upright pixels, with their depth and channels. Palettes and CMYK become RGB."""
+    if (array := _plain_webp(file)) is not None:
+        return array
     with _opened(file) as image:
         if _is_deep_colour(image, file):
             return _decode_deep(file, _orientation(image) if image.format == "PNG" else 1)
@@ -129,6 +133,18 @@ def upright(array: NDArray[Any], orientation: int) -> NDArray[Any]:
     return array[
         :: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1
     ]
+
+
+def _plain_webp(file: bytes) -> NDArray[Any] | None:
+    """The pixels of a lossy WebP with no alpha or metadata, which Pillow would copy four times."""
+    if file[:4] + file[8:16] != b"RIFFWEBPVP8 " or len(file) < 32:
+        return None
+    width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", file, 26))
+    if not 0 < width * height <= MAX_PIXELS or len(file) != 8 + int.from_bytes(file[4:8], "little"):
+        return None
+    import cv2
+
+    return cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR_RGB)
 
 
 def _is_deep_colour(image: Any, file: bytes) -> bool:

@@ -257,3 +257,20 @@ def test_an_image_past_the_limit_is_refused_before_decoding(stored, monkeypatch,
     for value in values:
         with pytest.raises(bw.DataError, match="limit of 150,000,000 pixels"):
             stored(bw.Image(), [value])
+
+
+def test_a_webp_gives_pillows_pixels_or_an_error_however_it_is_damaged():
+    rng, outcomes = np.random.default_rng(0), set()
+    for turn in range(150):
+        pixels = rng.integers(256, size=(*rng.integers(1, 90, 2), 3), dtype=np.uint8)
+        file = bytearray(saved(pixels, "webp", quality=80))
+        file[rng.integers(len(file))] ^= turn % 3
+        file = bytes(file if turn % 10 else file[:-5])
+        try:
+            [found] = bw.Image().decode(bw.Image().encode([file]))
+        except bw.DataError:
+            outcomes.add("refused")
+        else:
+            assert np.array_equal(found, Image.open(io.BytesIO(file)))
+            outcomes.add("equal")
+    assert outcomes == {"refused", "equal"}
