@@ -42,9 +42,10 @@ bench:
 	test -d $(PEERS) || benchmarks/install $(PEERS)
 	scripts/install-caffe
 	scripts/install-minio
-	for name in photos augment wrapped storing streaming frameworks caffe; do \
+	for name in photos inputs augment wrapped storing streaming frameworks caffe beyond_memory; do \
 		$(PEERS)/bin/python benchmarks/$$name.py "$(PHOTOS)" || exit; done
-	for name in versions search video checkpoints; do $(PEERS)/bin/python benchmarks/$$name.py || exit; done
+	for name in versions shapes scale search video checkpoints; do \
+		$(PEERS)/bin/python benchmarks/$$name.py || exit; done
 
 # mypy cannot follow the package-dir mapping, so it reads a tree of links.
 lint: install

@@ -117,7 +117,9 @@ def job(store, path, name, *arguments):
 
 def beside_lance(title, path, name, *arguments):
     lanes = {f"{title}: {s.__name__}": partial(job, s, path, name, *arguments) for s in STORES}
-    compare(f"{title} / Lance", *race(lanes, rounds=3, seconds=0.4).values(), "1")
+    rates = race(lanes, rounds=3, seconds=0.4).values()
+    ours, theirs = (1000 / statistics.median(found) for found in rates)
+    compare(f"{ours:,.1f} ms against {theirs:,.1f}", *rates, "1")
 
 
 def reads(title, path):

@@ -28,7 +28,7 @@ from batchwell.store.pool import BufferPool, destination, keep_freed_pages
 from batchwell.store.source import ReadPart
 from batchwell.store.storage import Storage
 from batchwell.store.storage.base import Ranges
-from batchwell.store.threads import usable_cores
+from batchwell.store.threads import ProcessLock, usable_cores
 
 T = TypeVar("T")
 
@@ -62,13 +62,15 @@ class ColumnReader:
         self._storage, self._column, self._totals = storage, column, run.totals
         self.locator = Locator(storage, column, run, name)
         self._blocks_before_keeping = self._totals.blocks
-        self._keep = keep
+        self._keep, self._tried, self._loading = keep, False, ProcessLock()
         self._kept: Scanned | None = None
 
     def read(self, cells: Ints) -> Cells:
         """Those cells, which must exist. Blobs may share memory, so do not change them."""
-        if self._keep and self._meets_most_blocks(cells):
-            self._blocks_before_keeping = -1
+        if self._keep and not self._kept and self._meets_most_blocks(cells):
+            with self._loading:  # Other such reads wait, rather than do the same work.
+                self._blocks_before_keeping = -1
+                self._all()
         if kept := self._all():
             return self._widened(kept.cells.take(cells, axis=0))
         if len(cells) < MANY_CELLS:
@@ -124,8 +126,8 @@ class ColumnReader:
         return found.between(first - start, end - start)
 
     def _all(self) -> Scanned | None:
-        if self._keep and self._blocks_before_keeping < 0:
-            self._keep = False  # Other threads read on as before while this one loads.
+        if self._keep and not self._tried and self._blocks_before_keeping < 0:
+            self._tried = True  # Other threads read on as before while this one loads.
             with suppress(CorruptDataError, StorageError):  # The read that follows will tell.
                 self._kept = self._scan(
                     self.locator.chunks_of_stretch(0, self._totals.cells - 1)[0]
