@@ -4,7 +4,7 @@ The engine's own `Resize` is quicker, but it rounds differently from both OpenCV
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchwell.layers.caffe.transformer import raise_at_once
+from batchwell.layers.engine.part import whole_windows
 from batchwell.store.cells import Blobs, Bytes, Cells, Ints, allocate, starts_of
 from batchwell.store.columns import Image
 from batchwell.store.columns.base import Values
 from batchwell.store.images import cell, planes
+from batchwell.store.indexing import runs
 from batchwell.store.native.jit import kernel
 from batchwell.store.native.scratch import Scratch
 from batchwell.store.source import Source
@@ -26,6 +28,7 @@ Filter: TypeAlias = Callable[[Bytes, Bytes], None]
 Weights: TypeAlias = NDArray[np.int32]
 
 WEIGHT_BITS = 22
+CACHED_PIXELS = 1 << 16
 
 _thread = threading.local()
 
@@ -55,8 +58,7 @@ class Resized(Source):
         facts = np.array([cell.bare_facts((count, *self._size)) for count in channels], cell.FACTS)
         starts = starts_of(facts["size"])
         data, starts = allocate(starts[-1]), starts[:-1]
-        for i, start in enumerate(starts.tolist()):  # One at a time, while it is in the cache.
-            image = _decoded(stored.take(np.array([i])))
+        for start, image in zip(starts.tolist(), _decoded(stored), strict=True):
             resized = np.ndarray((len(image), *self._size), np.uint8, data, start)
             for plane, out in zip(image, resized, strict=True):
                 self._resize(plane, out)
@@ -73,15 +75,16 @@ class Resized(Source):
         return self._source.describe(row)
 
 
-def _decoded(one: Blobs) -> Bytes:
-    """The (channels, height, width) of a lone cell, valid until this thread's next call."""
-    window = np.zeros((1, 2, 2), np.int64)
-    window[:, :, 1] = planes.sizes_of(one)
-    scratch = vars(_thread).setdefault("scratch", Scratch())
-    image = planes.decode(one, window, scratch, "image", raise_at_once)
-    _, height, width, channels, pitch, plane = image.facts[0].item()
-    shape, start = (channels, height, width), image.starts[0]
-    return np.ndarray(shape, np.uint8, image.data, start, (plane, pitch, 1))
+def _decoded(cells: Blobs) -> Iterator[Bytes]:
+    """Each image as (channels, height, width), a few at a time, while they are in the cache."""
+    scratch, sizes = vars(_thread).setdefault("scratch", Scratch()), planes.sizes_of(cells)
+    for some in runs(len(cells), CACHED_PIXELS // int(sizes.prod(1).max(initial=1)) + 1):
+        windows = whole_windows(sizes[some])
+        images = planes.decode(cells.take(some), windows, scratch, "image", raise_at_once)
+        for start, layout in zip(images.starts.tolist(), images.facts.tolist(), strict=True):
+            _, height, width, channels, pitch, plane = layout
+            shape = channels, height, width
+            yield np.ndarray(shape, np.uint8, images.data, start, (plane, pitch, 1))
 
 
 def opencv_linear(plane: Bytes, out: Bytes) -> None:

@@ -16,7 +16,7 @@ from batchwell.store.errors import DataError, StorageError
 from batchwell.store.images import cell
 from batchwell.store.images.limits import MAX_PIXELS, TOO_LARGE
 from batchwell.store.source import Source, digest
-from batchwell.store.sources.datum import Datum
+from batchwell.store.sources.datum import Datum, Parser
 from batchwell.store.sources.key_values import KeyValues, open_database
 from batchwell.store.sources.orientation import as_stored
 from batchwell.store.storage.local import full_path
@@ -41,7 +41,9 @@ class CaffeDatabase(Source):
         if not len(self):
             raise DataError(f"{self._path} is empty.")
         rows = np.unique(np.linspace(0, len(self) - 1, SAMPLE_ROWS).astype(np.int64))
+        self._parse: Callable[[bytes], Datum] = Datum.parse
         sample, self._fingerprints = self._sample(rows)
+        self._parse = Parser(sample[0])
         self._value_bytes = sum(memoryview(value).nbytes for value in sample) // len(sample)
         self.schema = _main_column(sample) | {"label": Label(grow=False), "key": Text()}
 
@@ -91,7 +93,7 @@ class CaffeDatabase(Source):
             if message is None:
                 raise StorageError(f"{self._path} has lost {_text(key)!r} since it was opened.")
             try:
-                results.append(convert(Datum.parse(message)))
+                results.append(convert(self._parse(message)))
             except DataError as error:
                 raise error.within(f"Bad Datum {_text(key)!r} in {self._path}") from error.__cause__
         return results
@@ -147,18 +149,19 @@ def _main_column(sample: list[Any]) -> dict[str, ColumnType[Any]]:
 def _image(datum: Datum) -> bytes | NDArray[Any]:
     """The file, or the pixels as (H, W, C) in RGB order."""
     value = datum.value
-    if isinstance(value, bytes):
-        return as_stored(value)
+    return as_stored(value) if isinstance(value, bytes) else _planes(value).transpose(1, 2, 0)
+
+
+def _planes(value: NDArray[Any]) -> NDArray[Any]:
     if not _is_image(value):
         raise DataError(f"It is {_kind(value)}, and the others are images.")
-    if value[0].size > MAX_PIXELS:
+    if value.size > MAX_PIXELS * len(value):
         raise DataError(TOO_LARGE)
-    return value[::-1].transpose(1, 2, 0)
+    return value[::-1]
 
 
 def _image_cell(datum: Datum) -> cell.Stored:
-    image = _image(datum)
-    if isinstance(image, bytes):
-        return cell.from_file(image, verify=False, bare_pixels=cell.PASSING_PIXELS)
-    planes = image.transpose(2, 0, 1)
+    if isinstance(value := datum.value, bytes):
+        return cell.from_file(as_stored(value), verify=False, bare_pixels=cell.PASSING_PIXELS)
+    planes = _planes(value)
     return planes.tobytes(), cell.bare_facts(planes.shape)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ from batchwell.store.storage.local import full_path
 
 _SIDES, _DATA, _LABEL, _FLOAT_DATA, _ENCODED = (1, 2, 3), 4, 5, 6, 7
 _DATUM = dict.fromkeys([*_SIDES, _LABEL, _ENCODED], INTEGER) | {_DATA: BYTES, _FLOAT_DATA: FLOATS}
+_TAIL_BYTES = 16
+"""Enough for a label, and a flag that says it is not encoded."""
 
 _BLOB_SIDES, _BLOB_FLOATS, _BLOB_SHAPE, _BLOB_DOUBLES = (1, 2, 3, 4), 5, 7, 8
 _BLOB = dict.fromkeys(_BLOB_SIDES, INTEGER) | {
@@ -57,10 +60,42 @@ class Datum(NamedTuple):
         value, label = self.value, integer_field(_LABEL, self.label)
         if isinstance(value, bytes):
             return bytes_field(_DATA, value) + label + integer_field(_ENCODED, True)
-        sides = b"".join(map(integer_field, _SIDES, value.shape))
         if value.dtype == np.uint8:
-            return sides + bytes_field(_DATA, value.tobytes()) + label
+            return _raw_fields(value) + label
+        sides = b"".join(map(integer_field, _SIDES, value.shape))
         return sides + label + bytes_field(_FLOAT_DATA, exactly(value, FLOATS).tobytes())
+
+
+class Parser:
+    """`Datum.parse`, several times as fast for those laid out as Caffe would write `usual`."""
+
+    def __init__(self, usual: bytes | NDArray[Any]) -> None:
+        self._head, self._shape, self._end = b"", tuple[int, ...](), 0
+        if isinstance(usual, np.ndarray) and usual.dtype == np.uint8:
+            fields = _raw_fields(usual)
+            self._head, self._shape, self._end = fields[: -usual.size], usual.shape, len(fields)
+
+    def __call__(self, message: bytes) -> Datum:
+        head, end = self._head, self._end
+        fits = 0 < end <= len(message) <= end + _TAIL_BYTES and message.startswith(head)
+        if not fits or (label := _label(message[end:])) is None:
+            return Datum.parse(message)
+        return Datum(np.ndarray(self._shape, np.uint8, message, len(head)), label)
+
+
+def _raw_fields(pixels: NDArray[Any]) -> bytes:
+    return b"".join(map(integer_field, _SIDES, pixels.shape)) + bytes_field(_DATA, pixels.tobytes())
+
+
+@lru_cache(4096)
+def _label(tail: bytes) -> int | None:
+    """The label among the fields after the pixels, or None if they say anything more."""
+    try:
+        fields = parse(tail, _DATUM)
+    except DataError:
+        return None
+    label = _int32(fields.pop(_LABEL, 0))
+    return None if fields.pop(_ENCODED, 0) or fields else label
 
 
 def read_mean_file(path: str | os.PathLike[str]) -> NDArray[np.float32]:
