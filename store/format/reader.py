@@ -14,6 +14,7 @@ from batchwell.store.cells import (
     Ints,
     Records,
     allocate,
+    joined,
     starts_of,
 )
 from batchwell.store.columns.base import ColumnType
@@ -34,6 +35,7 @@ T = TypeVar("T")
 
 MANY_CELLS, SMALL_VALUE_BYTES = 256, 64
 """From this many neighbours, reading their whole stretch beats locating each."""
+HELD_BLOCKS = 256
 POOLED_BYTES = range(1 << 18, 16 << 20)
 _pool = BufferPool(usable_cores(), aligned)
 
@@ -141,6 +143,17 @@ class ColumnReader:
         return None
 
     def _read(self, cells: Ints) -> Cells:
+        """Small values lie many to a block, so their blocks would take far more than they do."""
+        blocks = self._totals.blocks
+        is_sparse = min(len(cells), blocks) > HELD_BLOCKS and self._totals.cells > 16 * blocks
+        if self._storage.is_remote or not is_sparse:
+            return self._read_at_once(cells)
+        groups = np.array_split(cells.argsort(), len(cells) // HELD_BLOCKS + 1)
+        pieces = (self._read_at_once(cells[group]) for group in groups)
+        copies = [Blobs.of(p.views(), p.facts) if isinstance(p, Blobs) else p for p in pieces]
+        return joined(copies, groups)
+
+    def _read_at_once(self, cells: Ints) -> Cells:
         located = self.locator.locate(cells)
         blocks = np.unique(located.blocks)
         data, block_starts = self._read_blocks(blocks)

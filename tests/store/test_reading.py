@@ -166,3 +166,12 @@ def test_a_side_can_be_split_again_with_the_same_seed(stored, outer):
 def test_bad_shares_and_empty_sides_are_refused(ds, shares):
     with pytest.raises(bw.OptionError, match="share"):
         ds.split(shares)
+
+
+def test_scattered_rows_of_many_blocks_come_in_the_order_asked(tmp_path, monkeypatch):
+    monkeypatch.setattr("batchwell.store.snapshot.KEPT_BYTES", 0)
+    numbers = np.arange(30_000)
+    columns = {"text": [f"{n:0200}" for n in numbers], "vector": np.tile(numbers, (25, 1)).T}
+    ds, rows = bw.ingest(columns, tmp_path), np.random.default_rng(0).choice(numbers, 2000)
+    assert list(map(int, ds["text"][rows])) == rows.tolist()
+    assert np.array_equal(ds["vector"][rows], columns["vector"][rows])
