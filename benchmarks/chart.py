@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 ROW = re.compile(r"^\| ([^|]+) \| ([\d,]+) \| ([^|]+) ([\d,]+) \| ([\d.]+)x \|$", re.MULTILINE)
-WIDTH, LEFT, UNIT, PITCH, BAR = 760, 240, 38, 46, 16
+WIDTH, LEFT, UNIT, PITCH, BAR = 760, 220, 35, 46, 16
 OURS, THEIRS, INK = "#1f6feb", "#b6bec8", "#24292f"
 
 
@@ -26,7 +26,7 @@ def chart(rows):
         parts.append(text(LEFT - 10, y + BAR + 5, title, "end"))
         parts += [
             bar(y, float(ratio), OURS, f"batchwell, {ratio}x"),
-            bar(y + BAR + 1, 1, THEIRS, peer),
+            bar(y + BAR + 1, 1, THEIRS, peer.rstrip(",")),
         ]
     size = f'width="{WIDTH}" height="{44 + len(rows) * PITCH}"'
     font = f'font-family="sans-serif" font-size="13" fill="{INK}"'

@@ -52,10 +52,12 @@ def from_file(file: bytes, *, verify: bool, bare_pixels: int = SMALL_PIXELS) -> 
 
 
 def _from_plain_png(file: bytes, verify: bool) -> Stored | None:
-    from batchwell.store.images import png
+    from batchwell.store.images import pillow, png
 
     if (plain := png.parse(memoryview(file))) is None:
         return None
+    if verify and file[37:41] != b"IDAT":  # A reader's Pillow may refuse the chunks before it.
+        pillow.stored_size(file)
     height, width, channels, _ = plain
     if height * width <= SMALL_PIXELS and channels in (1, 3):
         array = png.corner(plain, height, width)

@@ -93,3 +93,10 @@ def test_damage_that_a_checksum_covers_up_gives_pillows_pixels_or_an_error():
         else:
             check(rng, file, plain=True)
     assert refused
+
+
+def test_a_profile_that_pillow_would_refuse_on_reading_is_refused_on_writing():
+    file = png_of(any_lines(np.random.default_rng(0), 9, 9, 3), 3)
+    profile = chunk(b"iCCP", b"name\0\0" + zlib.compress(bytes(2 << 20)))
+    with pytest.raises(bw.DataError, match="cannot be decoded"):
+        cells_of(file[:33] + profile + file[33:])
