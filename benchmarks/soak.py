@@ -28,6 +28,8 @@ from batchwell import transforms as T
 
 ROWS, WRITERS, STEP_ROWS, PHOTOS, SIDE, CROP = 2000, 2, 16, 20, 128, 64
 HISTORY = timedelta(seconds=20)
+UNTIDY_COMMITS = 40
+"""Writers stay no further ahead of `compact` and `gc`, or the dataset would not keep its size."""
 PERIODS = 6
 SLACK = {"RSS, MB": 20, "threads": 4, "open files": 4}
 """How far the last period's median may lie above the second's. The first is the warm-up."""
@@ -48,7 +50,7 @@ class Soak:
         with ds.write() as w:
             w.extend(self.rows(np.arange(ROWS)))
         ds.tag("start")
-        self.opened = {}
+        self.opened, self.tidied_at = {}, 0
 
     def jobs(self):
         start = bw.open(self.path, "start")
@@ -94,6 +96,9 @@ class Soak:
 
     def write(self, writer, rng):
         """Writers keep to their own rows, so they race for the log but never conflict."""
+        time.sleep(0.1)
+        if self.done["commits"] >= self.tidied_at + UNTIDY_COMMITS:
+            return
         ds = self.opened.pop(writer, None) or bw.open(self.path)  # Anew only after a failure.
         serials = ds["serial"][:]
         own = np.flatnonzero(serials % WRITERS == writer)
@@ -104,13 +109,13 @@ class Soak:
             w.delete(gone)
         self.opened[writer] = ds
         self.done["commits"] += 1
-        time.sleep(0.1)
 
     def tidy(self):
         ds = bw.open(self.path)
         ds.compact()
         collected = ds.gc(keep_last=20, older_than=HISTORY)
         self.done.update({"compactions": 1, "versions dropped": len(collected.versions)})
+        self.tidied_at = self.done["commits"]
         time.sleep(2)
 
     def repeat(self, job, stop):
