@@ -3,6 +3,7 @@
 import os
 import secrets
 
+import numpy as np
 import pytest
 from cloud.proxy import Proxy
 from cloud.servers import DUMMY_ENVIRONMENT, MINIO, minio_server
@@ -42,3 +43,8 @@ def proxy(minio, bucket, monkeypatch):
     with Proxy(minio) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         yield proxy
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

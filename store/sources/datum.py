@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from batchwell.store.columns.array import exactly
-from batchwell.store.columns.strings import file_bytes
+from batchwell.store.columns.strings import read_file
 from batchwell.store.errors import DataError, NotFoundError
 from batchwell.store.sources.protobuf import (
     BYTES,
@@ -103,7 +103,7 @@ def read_mean_file(path: str | os.PathLike[str]) -> NDArray[np.float32]:
     file = full_path(path)
     if not file.exists():
         raise NotFoundError(f"There is no mean file at {path}.")
-    message = file_bytes(file, "a path")
+    message = read_file(file)
     try:
         fields = parse(message, _BLOB)
         values = fields.get(_BLOB_DOUBLES, fields.get(_BLOB_FLOATS, np.empty(0)))

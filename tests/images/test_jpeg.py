@@ -30,11 +30,6 @@ from batchwell.store.images.jpeg.header import MAX_HEIGHT, MAX_WIDTH, MIN_WIDTH
 from batchwell.store.images.jpeg.index import build_index
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 @pytest.mark.parametrize("sampling", WINDOWED)
 def test_any_size_content_and_coding(rng, sampling):
     for _ in range(150):

@@ -3,18 +3,12 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 from images.jpegs import SOS, WINDOWED, any_jpeg, cells_of, check, jpeg, picture, turned
 
 import batchwell as bw
 from batchwell.store.images.jpeg.header import MAX_WIDTH, MIN_WIDTH
 from batchwell.store.images.jpeg.index import build_index
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
 
 
 @pytest.mark.parametrize("sampling", WINDOWED)

@@ -17,11 +17,6 @@ LEVEL = 0.001
 """Of the statistical tests, whose seeds are fixed."""
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def worst_difference(rng, interpolation, contents):
     """From Pillow, over sizes from 1 to 3,000 and back."""
     sizes = [(1, 1), (1, 3000), (3000, 2), (64, 64), (513, 511), *rng.integers(1, 300, (8, 2))]
