@@ -43,7 +43,8 @@ class LocalStorage(Storage):
             raise self._failure("read", name, error) from error
 
     def read_ranges(self, ranges: Ranges, out: Bytes) -> None:
-        if len(ranges.sizes) > (FEW_RANGES if "numba" in sys.modules else MANY_RANGES):
+        enough = FEW_RANGES if "numba" in sys.modules else MANY_RANGES
+        if len(ranges.sizes) > enough and sys.platform == "linux":
             from batchwell.store.native.files import read_ranges
 
             if read_ranges([f"{self.location}/{name}" for name in ranges.names], *ranges[1:], out):

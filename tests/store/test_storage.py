@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import batchwell as bw
+from batchwell.store.native.files import read_ranges
 from batchwell.store.storage import LocalStorage, storage_at
 from batchwell.store.storage.base import Ranges
 
@@ -106,6 +107,17 @@ def test_ranges_may_overlap_be_empty_and_come_in_any_order(storage):
     storage.read_ranges(Ranges("a", 0 * sizes, offsets, sizes), out)
     pieces = (data[at : at + n].ljust(n, b"\0") for at, n in zip(offsets, sizes, strict=True))
     assert out.tobytes() == b"".join(pieces)
+
+
+def test_ranges_are_the_same_from_the_disk_the_page_cache_or_some_of_each(tmp_path):
+    data, count, size = np.random.default_rng(0).bytes(8 << 20), 40, 200_000
+    (storage := LocalStorage(tmp_path)).create("a", [data])
+    with (tmp_path / "a").open("rb") as file:
+        os.posix_fadvise(file.fileno(), 2 << 20, 0, os.POSIX_FADV_DONTNEED)
+    offsets, out = np.arange(count)[::-1] * size, np.zeros(count * size, np.uint8)
+    paths, sizes = [f"{storage.location}/a"], np.full(count, size)
+    assert read_ranges(paths, 0 * sizes, offsets, sizes, out)
+    assert out.tobytes() == b"".join(data[at : at + size] for at in offsets)
 
 
 def test_a_listing_gives_names_as_written_with_sizes_and_times(storage):
