@@ -32,8 +32,10 @@ PASSING_PIXELS = 1 << 19
 
 def from_file(file: bytes, *, verify: bool, bare_pixels: int = SMALL_PIXELS) -> Stored:
     """The cell of an image file. With `verify`, it is known to decode."""
-    from batchwell.store.images import pillow
+    from batchwell.store.images import pillow, webp
 
+    if not verify and (size := webp.size_of(file)) and size[0] * size[1] > SMALL_PIXELS:
+        return file, (0, len(file), *size, FILE, 1, 0)
     if file.startswith(b"\x89PNG") and (stored := _from_plain_png(file, verify)):
         return stored
     if file.startswith(b"\xff\xd8"):

@@ -1,4 +1,4 @@
-"""Whole images, through Pillow, or through OpenCV where it is quicker or Pillow lacks the depth."""
+"""Whole images, through Pillow, or through OpenCV where Pillow lacks the depth."""
 
 import io
 import struct
@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from batchwell.store.cells import Bytes
 from batchwell.store.columns.base import as_numpy, wrong_kind
 from batchwell.store.errors import DataError
+from batchwell.store.images import webp
 from batchwell.store.images.limits import MAX_PIXELS, TOO_LARGE
 
 _ARRAY_MODES = {"L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16B", "I;16L", "I;16N"}
@@ -61,7 +62,7 @@ def examine(
 
     With `verify`, the whole image is decoded to prove that it can be.
     """
-    if (array := _plain_webp(file)) is not None:
+    if (array := webp.decode(file)) is not None:
         return array.shape[:2], array if array.size <= 3 * keep_pixels else None
     with _opened(file) as image:
         if verify and _is_deep_colour(image, file):
@@ -85,7 +86,7 @@ def load(file: bytes) -> Image.Image:
 
 def decode(file: bytes) -> NDArray[Any]:
     """The upright pixels, with their depth and channels. Palettes and CMYK become RGB."""
-    if (array := _plain_webp(file)) is not None:
+    if (array := webp.decode(file)) is not None:
         return array
     with _opened(file) as image:
         if _is_deep_colour(image, file):
@@ -133,18 +134,6 @@ def upright(array: NDArray[Any], orientation: int) -> NDArray[Any]:
     return array[
         :: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1
     ]
-
-
-def _plain_webp(file: bytes) -> NDArray[Any] | None:
-    """The pixels of a lossy WebP with no alpha or metadata, which Pillow would copy four times."""
-    if file[:4] + file[8:16] != b"RIFFWEBPVP8 " or len(file) < 32:
-        return None
-    width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", file, 26))
-    if not 0 < width * height <= MAX_PIXELS or len(file) != 8 + int.from_bytes(file[4:8], "little"):
-        return None
-    import cv2
-
-    return cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR_RGB)
 
 
 def _is_deep_colour(image: Any, file: bytes) -> bool:

@@ -89,30 +89,36 @@ def decode(
         _decode_jpegs(arrays_of(cells), windows, arrays_of(images), pending, memory)
     for i in pending.nonzero()[0].tolist():
         try:
-            _decode_whole(cells, i, windows[i], images)
+            _decode_other(cells, i, windows[i], images)
         except DataError as error:
             on_error(i, error)
     return images
 
 
-def _decode_whole(cells: Blobs, i: int, window: Ints, images: Blobs) -> None:
-    from batchwell.store.images.pillow import to_8_bit
-
+def _decode_other(cells: Blobs, i: int, window: Ints, images: Blobs) -> None:
+    """Fills the window of an image that the JPEG kernel has left."""
     stored, start = cells.facts[i], cells.starts[i]
-    data = cells.data.data[start : start + stored["size"]]
-    _, *size, channels, pitch, plane = images.facts[i].item()
+    *_, channels, pitch, plane = images.facts[i].item()
     (top, height), (left, width) = window.tolist()
-    plain, pixels = png.parse(data), None
-    if plain and [plain.height, plain.width] == size:
-        pixels, size = png.corner(plain, top + height, left + width), [top + height, left + width]
-    if pixels is None:
-        pixels, size = cell.pixels(data, stored), [stored["height"], stored["width"]]
-    pixels = np.atleast_3d(to_8_bit(pixels))
-    if list(pixels.shape[:2]) != size or pixels.shape[2] > channels:
-        raise DataError(f"The image decodes to shape {pixels.shape}, which its header did not say.")
+    data = cells.data.data[start : start + stored["size"]]
+    pixels = _corner(data, stored, top + height, left + width)[top:, left:]
+    if pixels.shape[2] > channels:
+        raise DataError("The image is in colour, which its header did not say.")
     at = images.starts[i] + top * pitch + left
     target = np.ndarray((channels, height, width), np.uint8, images.data, at, (plane, pitch, 1))
-    target[...] = pixels[top : top + height, left : left + width].transpose(2, 0, 1)
+    target[...] = pixels.transpose(2, 0, 1)
+
+
+def _corner(data: memoryview, stored: Any, height: int, width: int) -> Bytes:
+    """The top left of a cell, as (height, width, 1 or 3). Only a plain PNG is spared the rest."""
+    from batchwell.store.images.pillow import to_8_bit
+
+    size, plain = (stored["height"], stored["width"]), png.parse(data)
+    if plain and plain[:2] == size and (pixels := png.corner(plain, height, width)) is not None:
+        return np.atleast_3d(to_8_bit(pixels))
+    if (pixels := cell.pixels(data, stored)).shape[:2] != size:
+        raise DataError(f"The image decodes to shape {pixels.shape}, which its header did not say.")
+    return np.atleast_3d(to_8_bit(pixels))[:height, :width]
 
 
 @helper

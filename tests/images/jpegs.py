@@ -113,7 +113,7 @@ def _raise(i, error):
 
 def decode(cells, windows, scratch=DirtyScratch()):  # noqa: B008 (shared, as in a producer)
     """Each cell's window as RGB, and how many of them took a full decode."""
-    with mock.patch.object(planes, "_decode_whole", wraps=planes._decode_whole) as whole:
+    with mock.patch.object(planes, "_decode_other", wraps=planes._decode_other) as whole:
         images = planes.decode(cells, np.array(windows, np.int64), scratch, "image", _raise)
     results = []
     for start, layout, window in zip(images.starts, images.facts, windows, strict=True):
