@@ -15,9 +15,9 @@ from batchwell.store.format.definition import Definition
 from batchwell.store.format.idmap import UNSET, IdMap
 from batchwell.store.format.manifest import Ref, Run
 from batchwell.store.format.packs import PackWriter, Span
-from batchwell.store.format.parsing import expect_counts, expect_texts
+from batchwell.store.format.parsing import expect, expect_counts, expect_texts
 from batchwell.store.format.reader import ColumnReader
-from batchwell.store.format.steps import Steps, where
+from batchwell.store.format.steps import END, Steps, where
 from batchwell.store.storage import Storage
 
 NOWHERE = -(1 << 62)
@@ -163,6 +163,7 @@ class StoredColumn:
         if (index := fields.get("index")) is not None:
             expect_texts(index["format"], index["metric"])
             expect_counts(index["entries"], index["start"])
+            expect(0 < index["effort"] < END, "an effort above 0")
             list(map(Span.from_json, index["spans"]))
         return cls(storage, key, definition, run, places, stamps, basis, recipe, index)
 

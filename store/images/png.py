@@ -1,7 +1,7 @@
 """Decodes the top of a plain PNG: 8 bits a channel, with no palette, interlacing or orientation.
 
-Pillow takes over twice as long, and cannot stop below a crop. Whatever is unusual or damaged is
-declined, and left to it.
+Pillow takes over twice as long, and cannot stop below a crop. Whatever is unusual, or damaged in
+a way that Pillow notices, is declined and left to it.
 """
 
 import struct
@@ -11,6 +11,7 @@ import numpy as np
 from isal import isal_zlib
 
 from batchwell.store.cells import Bytes
+from batchwell.store.errors import DataError
 from batchwell.store.images.limits import MAX_PIXELS
 from batchwell.store.native.jit import helper, kernel
 from batchwell.store.native.simd import get, store
@@ -83,6 +84,10 @@ def _lines(png: Png, height: int) -> bytes | None:
         lines = inflater.decompress(b"".join(png.pieces), height * pitch + whole)
     except isal_zlib.error:  # type: ignore[misc]
         return None
+    if inflater.eof and len(lines) < height * pitch:  # Pillow would leave the rest black.
+        raise DataError(
+            f"The image cannot be decoded: it has {len(lines) // pitch} of its {png.height} rows."
+        )
     fits = len(lines) == height * pitch and (inflater.eof or not whole)
     return lines if fits and max(lines[::pitch]) <= PAETH else None
 

@@ -61,7 +61,10 @@ def opened(file: bytes, kind: str) -> Iterator[Any]:
 
 def packets_of(stream: Any) -> Iterator[Any]:
     """The packets that hold data. An empty one would end the decoding."""
-    return (packet for packet in stream.container.demux(stream) if packet.size)
+    try:
+        yield from (packet for packet in stream.container.demux(stream) if packet.size)
+    except av.error.MemoryError as error:  # The file fits in memory, so a true packet of it would.
+        raise DataError("The file is damaged: it states a packet of an impossible size.") from error
 
 
 def parameters_of(stream: Any) -> dict[str, Any]:

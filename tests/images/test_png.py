@@ -1,37 +1,16 @@
 """Our decode of a PNG equals Pillow's, or is left to it."""
 
-import struct
 import zlib
 
 import cv2
 import numpy as np
 import pytest
 from images.jpegs import any_window, by_pillow, cells_of, cut, decode, picture, saved
+from images.pngs import COLOUR_TYPES, any_lines, chunk, png_of
 from PIL import ExifTags, Image, PngImagePlugin
 
 import batchwell as bw
 from batchwell.store.images import png
-
-COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
-
-
-def chunk(kind, body):
-    return struct.pack(">I", len(body)) + kind + body + zlib.crc32(kind + body).to_bytes(4)
-
-
-def png_of(lines, channels, pieces=1):
-    """Any bytes are sound lines, so long as each starts with a filter's number."""
-    size = (lines.shape[1] - 1) // channels, len(lines)
-    header = struct.pack(">IIBB3x", *size, 8, COLOUR_TYPES[channels])
-    parts = np.array_split(np.frombuffer(zlib.compress(lines.tobytes()), np.uint8), pieces)
-    chunks = [chunk(b"IHDR", header), *(chunk(b"IDAT", part.tobytes()) for part in parts)]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(chunks) + chunk(b"IEND", b"")
-
-
-def any_lines(rng, height, width, channels):
-    lines = rng.integers(rng.choice([2, 256]), size=(height, 1 + width * channels), dtype=np.uint8)
-    lines[:, 0] = rng.integers(5, size=height)
-    return lines
 
 
 def check(rng, file, *, plain):
@@ -74,7 +53,7 @@ def test_damaged_lines_are_refused(side):
     lines = any_lines(np.random.default_rng(0), side, side, 3)
     whole, short = png_of(lines, 3), png_of(lines[:-1], 3)
     lines[-1, 0] = 5
-    for file in png_of(lines, 3), whole[:-40], whole[:33] + short[33:-40]:
+    for file in png_of(lines, 3), whole[:-40], whole[:33] + short[33:]:
         with pytest.raises(bw.DataError, match="cannot be decoded"):
             cells_of(file)
 

@@ -117,6 +117,13 @@ def test_a_cut_off_file_is_refused_by_name(tmp_path, name, codec):
         bw.Audio().encode([tmp_path / name])
 
 
+def test_a_packet_of_an_impossible_size_is_damage_and_no_lack_of_memory(tmp_path):
+    data = bytearray(audio(tmp_path / "a.m4a", "aac", seconds=0.2).read_bytes())
+    data[data.index(b"stsz") + 28] = 0x3F
+    with pytest.raises(bw.DataError, match="impossible size"):
+        bw.Audio().encode([data])
+
+
 def test_files_as_programs_save_them_are_taken(tmp_path):
     wav, mp3 = audio(tmp_path / "a.wav", "pcm_s16le"), audio(tmp_path / "a.mp3", "libmp3lame")
     piped = bytearray(wav.read_bytes())

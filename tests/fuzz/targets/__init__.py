@@ -7,5 +7,8 @@ CASES_IN_CI = {
     "tar": 500,
     "filters": 1500,
     "layer_options": 300,
+    "graphs": 100,
+    "recordings": 150,
+    "png": 500,
     "jpeg": 0,  # tests/images/test_kernels.py runs the same trials.
 }
