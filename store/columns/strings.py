@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from io import FileIO
 from typing import Any, TypeVar
 
-from batchwell.store.cells import Blobs
+import numpy as np
+
+from batchwell.store.cells import SLACK, Blobs, starts_of
 from batchwell.store.columns.base import MAX_VALUE_BYTES, ColumnType, FileType, Values, wrong_kind
 from batchwell.store.errors import DataError, StorageError
 
@@ -32,9 +34,15 @@ class Text(ColumnType[Blobs]):
         return 1 << 14
 
     def encode(self, values: Values) -> Blobs:
-        for value in values:
-            if not isinstance(value, str):
-                raise wrong_kind("text", value)
+        try:
+            text = "".join(values)
+        except TypeError:
+            raise wrong_kind("text", next(v for v in values if not isinstance(v, str))) from None
+        if text.isascii() and len(text) <= MAX_VALUE_BYTES:  # A character is a byte.
+            facts = np.empty(len(values), self.record)
+            facts["size"] = list(map(len, values))
+            data = np.frombuffer(bytearray(text + "\0" * SLACK, "ascii"), np.uint8)
+            return Blobs(data, starts_of(facts["size"])[:-1], facts)
         # File names that are not UTF-8 hold lone surrogates, and must come back the same.
         return self._blobs([value.encode(errors="surrogatepass") for value in values])
 

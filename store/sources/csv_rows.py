@@ -3,6 +3,7 @@
 import csv
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
@@ -23,7 +24,7 @@ def quoted(cell: str) -> str:
 def rows_in(file: Path, lines: Sequence[str], start: int, separator: str) -> Iterator[Row]:
     """Each row that is not blank, without blank cells at its end or spaces outside quotes."""
     csv.field_size_limit(MAX_VALUE_BYTES)
-    feed = _without_spaces_after_quotes(lines[start:])
+    feed = _without_spaces_after_quotes(islice(lines, start, None))
     reader = csv.reader(feed, delimiter=separator, skipinitialspace=True, strict=True)
     line = start + 1
     try:

@@ -52,7 +52,7 @@ class Held(Field):
         if values.dtype.kind not in "OUST":
             return values
         objects: list[Any] = values.tolist()
-        if isinstance(kind, Text):
+        if isinstance(kind, Text) and kind != self._kind:
             return [str(one) if type(one) in (int, Decimal) else one for one in objects]
         if isinstance(kind, Array):
             return [float(one) if type(one) is Decimal else one for one in objects]

@@ -90,6 +90,12 @@ class ArrowField(Field):
 
     def _spread(self, rows: Ints) -> Iterator[tuple["pa.Array", Ints, Ints]]:
         """Each piece that holds some of `rows`, which of them it holds, and where."""
+        if not len(rows):
+            return
+        first, last = self._starts.searchsorted([rows.min(), rows.max()], "right") - 1
+        if first == last:  # As in most steps of a pass, and much quicker.
+            yield self._piece(int(first)), np.arange(len(rows)), rows - self._starts[first]
+            return
         numbers = self._starts.searchsorted(rows, "right") - 1
         order = numbers.argsort(kind="stable")
         edges = np.flatnonzero(np.diff(numbers[order], prepend=-1, append=-1)).tolist()
