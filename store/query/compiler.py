@@ -61,10 +61,23 @@ class _Compiler:
         self.columns: set[str] = set()
         self.cells: set[str] = set()
 
-    def condition(self, node: ast.expr, hint: str = "Compare it with something.") -> Condition:
+    def condition(
+        self, node: ast.expr, negate: bool = False, hint: str = "Compare it with something."
+    ) -> Condition:
+        """Each `not` is carried down, so that a test is negated once however deep it lies."""
+        match node:
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
+                return self.condition(operand, not negate)
+            case ast.BoolOp(op, parts):
+                joined = [self.condition(part, negate) for part in parts]
+                return Joined(joined, isinstance(op, ast.And) != negate)
+            case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as op, right):
+                hint = "Write `and` and `or`, or put each side of & and | in parentheses."
+                joined = [self.condition(side, negate, hint) for side in (left, right)]
+                return Joined(joined, isinstance(op, ast.BitAnd) != negate)
         if isinstance(part := self._part(node), Term) and part.kind != Kind.CONDITION:
             raise self._wrong(node, f"It is {part.kind}, not {Kind.CONDITION}. {hint}")
-        return part
+        return negated(part) if negate else part
 
     def _term(self, node: ast.expr, kind: Kind | None = None, hint: str = "") -> Term:
         if isinstance(term := self._part(node), Joined):
@@ -99,20 +112,16 @@ class _Compiler:
                 return self._call(node, function, arguments)
             case ast.Call():
                 raise self._wrong(node, _CALLS)
-            case ast.BoolOp(op, parts):
-                return Joined(list(map(self.condition, parts)), isinstance(op, ast.And))
-            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
-                return negated(self.condition(operand))
+            case ast.BoolOp() | ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
+                return self.condition(node)
+            case ast.UnaryOp(ast.Not() | ast.Invert()):
+                return self.condition(node)
             case ast.UnaryOp(op, operand):
                 sign = Term.of(-1 if isinstance(op, ast.USub) else 1)
                 return self._calculated(node, operator.mul, sign, self._number(operand))
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 operands = self._number(left), self._number(right)
                 return self._calculated(node, _ARITHMETIC[type(op)], *operands)
-            case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as op, right):
-                hint = "Write `and` and `or`, or put each side of & and | in parentheses."
-                sides = [self.condition(side, hint) for side in (left, right)]
-                return Joined(sides, isinstance(op, ast.BitAnd))
             case ast.Compare(tested, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
                 missing = self._missing(tested, nan=False)
                 return missing if isinstance(op, ast.Is) else negated(missing)
