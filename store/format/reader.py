@@ -63,18 +63,15 @@ class ColumnReader:
         """With `keep`, the column stays in memory once it has been read enough to pay for that."""
         self._storage, self._column, self._totals = storage, column, run.totals
         self.locator = Locator(storage, column, run, name)
-        self._blocks_before_keeping = self._totals.blocks
-        self._keep, self._tried, self._loading = keep, False, ProcessLock()
+        self._may_keep, self._keeping, self._blocks_read = keep, ProcessLock(), 0
         self._kept: Scanned | None = None
 
     def read(self, cells: Ints) -> Cells:
         """Those cells, which must exist. Blobs may share memory, so do not change them."""
-        if self._keep and not self._kept and self._meets_most_blocks(cells):
-            with self._loading:  # Other such reads wait, rather than do the same work.
-                self._blocks_before_keeping = -1
-                self._all()
-        if kept := self._all():
-            return self._widened(kept.cells.take(cells, axis=0))
+        if self._may_keep and (self._has_paid() or self._meets_most_blocks(cells)):
+            self._keep()
+        if self._kept:
+            return self._widened(self._kept.cells.take(cells, axis=0))
         if len(cells) < MANY_CELLS:
             return self._read(cells)
         is_small = not self._column.varies and self._column.record.itemsize <= SMALL_VALUE_BYTES
@@ -86,7 +83,9 @@ class ColumnReader:
 
     def scan(self, first: int, end: int) -> Scanned | None:
         """The cells from `first` up to `end`, not to be changed; or None if `read` is better."""
-        return kept.between(first, end) if (kept := self._all()) else self._scan_stretch(first, end)
+        if self._may_keep and self._has_paid():
+            self._keep()
+        return self._kept.between(first, end) if self._kept else self._scan_stretch(first, end)
 
     def map(self, cells: Ints, convert: Convert[T]) -> list[T]:
         """Converts each cell as soon as it is read, while its bytes are in the CPU's cache."""
@@ -112,6 +111,19 @@ class ColumnReader:
 
         return read, facts
 
+    def _keep(self) -> None:
+        """Tries once to load the whole column. Other reads wait, rather than do the same work."""
+        with self._keeping:
+            if self._may_keep:
+                with suppress(CorruptDataError, StorageError):  # The read that follows will tell.
+                    chunks, _ = self.locator.chunks_of_stretch(0, self._totals.cells - 1)
+                    self._kept = self._scan(chunks)
+                self._may_keep = False
+
+    def _has_paid(self) -> bool:
+        """Whether reads have cost more by now than loading it all would."""
+        return self._blocks_read > self._totals.blocks
+
     def _meets_most_blocks(self, cells: Ints) -> bool:
         """As a shuffled batch does. Without keeping at once, the column would be read twice."""
         many = len(cells) >= max(MANY_CELLS, self._totals.blocks // 2)
@@ -127,17 +139,8 @@ class ColumnReader:
             return None
         return found.between(first - start, end - start)
 
-    def _all(self) -> Scanned | None:
-        if self._keep and not self._tried and self._blocks_before_keeping < 0:
-            self._tried = True  # Other threads read on as before while this one loads.
-            with suppress(CorruptDataError, StorageError):  # The read that follows will tell.
-                self._kept = self._scan(
-                    self.locator.chunks_of_stretch(0, self._totals.cells - 1)[0]
-                )
-        return self._kept
-
     def _scan(self, chunks: list[Ref]) -> Scanned | None:
-        self._blocks_before_keeping -= totals(chunks).blocks
+        self._blocks_read += totals(chunks).blocks
         with suppress(CorruptDataError):  # Only a read of the damaged rows should fail.
             return scan(self._storage, self._column, chunks)
         return None
@@ -186,7 +189,7 @@ class ColumnReader:
 
     def _read_blocks(self, blocks: Ints) -> tuple[Bytes, Ints]:
         """The blocks, checked, expanded and widened, end to end; and where each starts."""
-        self._blocks_before_keeping -= len(blocks)
+        self._blocks_read += len(blocks)
         places, record = self.locator.places.take(blocks), self._column.record
         chunks = places["chunk"].tolist()
         bounds = {chunk: self.locator.chunks[chunk].bounds for chunk in set(chunks)}
