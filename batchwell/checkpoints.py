@@ -159,7 +159,7 @@ class Checkpoints:
         """Gives a version, or the latest, a tag. A tag in use moves."""
         entry, last, _ = self._find(version)
         with Landing(self._storage, last) as landing:
-            names.give_names(landing, "tags", {name: entry.version}, replace=True)
+            names.give_names(landing, "tags", {names.checked(name): entry.version}, replace=True)
 
     def delete_tag(self, name: str) -> None:
         with Landing(self._storage, self._find().last) as landing:

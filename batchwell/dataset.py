@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from batchwell.store.columns import ColumnType, Schema
 from batchwell.store.errors import whole
-from batchwell.store.format.log import MAIN, State, last_entry
+from batchwell.store.format.log import MAIN, Entry, State, last_entry
 from batchwell.store.format.root import Root
 from batchwell.store.history import derived, gc, names, operations, views
 from batchwell.store.history.diff import Diff, diff
@@ -149,18 +149,15 @@ class Dataset(View):
 
     def branch(self, name: str) -> "Dataset":
         """Starts a branch at this version, and returns the dataset on that branch."""
-        with self.head.landing() as landing:
-            last = names.give_names(landing, "branches", {name: self.version}, replace=False)
-        return Dataset(Head(self.source, name, last))
+        return Dataset(Head(self.source, name, self._name("branches", name, replace=False)))
 
     def tag(self, name: str, *, replace: bool = False) -> None:
         """Names this version. A tag moves only with `replace`."""
-        with self.head.landing() as landing:
-            names.give_names(landing, "tags", {name: self.version}, replace=replace)
+        self._name("tags", name, replace=replace)
 
     def save_view(self, name: str, view: View, *, replace: bool = False) -> None:
         """Keeps a view of this dataset, with its version and its order, for `view` to give back."""
-        views.save_views(self.head, {name: view}, replace=replace)
+        views.save_views(self.head, {names.checked(name): view}, replace=replace)
 
     def view(self, name: str) -> View:
         return views.load_view(self.source.storage, name)
@@ -217,6 +214,11 @@ class Dataset(View):
 
     def _state(self) -> State:
         return last_entry(self.source.storage).state
+
+    def _name(self, group: names.Group, name: str, *, replace: bool) -> Entry:
+        meanings = {names.checked(name): self.version}
+        with self.head.landing() as landing:
+            return names.give_names(landing, group, meanings, replace=replace)
 
     def _delete(self, group: names.Group, name: str) -> None:
         with self.head.landing() as landing:

@@ -37,7 +37,8 @@ def bench(
 
     data = opening.some_rows(path, version, asof, view, where)
     has_images = any(isinstance(column, bw.Image) for column in data.schema.values())
-    recipe = [T.RandomResizedCrop(size), T.RandomFlip()] if has_images else []
+    flat = [name for name, column in data.schema.items() if _is_flat(column)]
+    recipe = [T.RandomResizedCrop(size, on=flat), T.RandomFlip(on=flat)] if has_images else []
     loader = bw.Loader(
         data,
         batch_size,
@@ -60,6 +61,12 @@ def bench(
     output.table([("stage", "microseconds a row", "share"), *stages])
     output.line()
     output.line(f"The limit is the {found['limit']} stage. {_ADVICE[found['limit']]}")
+
+
+def _is_flat(column: object) -> bool:
+    """Whether a crop can move it, as it cannot move points or 3D boxes."""
+    is_boxes = isinstance(column, bw.Boxes) and column.dimensions == 2
+    return is_boxes or isinstance(column, bw.Image | bw.Mask)
 
 
 def _measure(loader: "bw.Loader", warm_up_rows: int, seconds: float) -> dict[str, Any]:

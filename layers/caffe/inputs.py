@@ -20,6 +20,7 @@ from batchwell.store.sources.key_values import find_database
 from batchwell.store.sources.label_file import read_lines
 from batchwell.store.sources.list_file import parse_list
 from batchwell.store.storage import storage_at
+from batchwell.store.storage.local import full_path
 from batchwell.store.view import View
 
 
@@ -60,7 +61,7 @@ def open_rows(options: Options) -> Rows:
 
 def _open_parts(options: Options) -> list[Source]:
     if options.source is None:
-        return [_open_list(Path(options.label_file or "").expanduser(), options.data_root)]
+        return [_open_list(full_path(options.label_file or ""), options.data_root)]
     versions = options.version or [None] * len(options.source)
     if len(versions) != len(options.source):
         raise OptionError("version needs an entry for each source, with None for the latest.")
@@ -68,7 +69,7 @@ def _open_parts(options: Options) -> list[Source]:
 
 
 def _open(location: str, version: int | str | None, options: Options) -> Source:
-    path, alone = Path(location).expanduser(), len(options.source or ()) == 1
+    path, alone = full_path(location), len(options.source or ()) == 1
     if options.view is not None:
         if version is not None:
             raise OptionError("A saved view has its own version, so leave out version.")
@@ -90,7 +91,7 @@ def _open(location: str, version: int | str | None, options: Options) -> Source:
 def _open_list(file: Path, root: str | None) -> Source:
     """Without a root, Caffe takes paths as they stand: absolute, or from the working folder."""
     lines = read_lines(file)
-    folder = Path(root or ("/" if _first(lines).startswith("/") else ".")).expanduser()
+    folder = full_path(root or ("/" if _first(lines).startswith("/") else "."))
     if not folder.is_dir():
         raise NotFoundError(f"There is no folder at {folder}, for the images of {file}.")
     return parse_list(file, lines, folder).source()

@@ -63,7 +63,7 @@ class Transform:
         values = self._items(name, lengths)
         for value in values:
             is_number = isinstance(value, Real) and not isinstance(value, bool)
-            if not (is_number and math.isfinite(value) and low <= float(value) <= high):
+            if not (is_number and _is_finite(value) and low <= float(value) <= high):
                 limits = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
                 raise OptionError(f"{self._option(name)} takes numbers {limits}, not {value!r}.")
         return tuple(map(float, values))
@@ -88,3 +88,8 @@ class Transform:
         given = given.tolist() if hasattr(given, "tolist") else given
         is_several = isinstance(given, Sequence) and not isinstance(given, str | bytes)
         return list(given) if is_several else [given]
+
+
+def _is_finite(number: Any) -> bool:
+    """`math.isfinite` raises for an integer past the largest float."""
+    return abs(number) < 2**1023 if isinstance(number, int) else math.isfinite(number)

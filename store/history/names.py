@@ -49,14 +49,20 @@ def check_exists(location: str, state: State, group: Group, name: str) -> None:
         raise NotFoundError(f"{location} has no {_NOUNS[group]} {name!r}. {suggest(name, names)}")
 
 
-def check_free(location: str, state: State, name: str, *, but: Group | None) -> None:
-    """Refuses what is no name, or one that is taken in any group `but` this."""
+def checked(name: str) -> str:
+    """Refuses what is no name."""
     is_text = isinstance(name, str) and name.isprintable() and name == name.strip()
     if not is_text or not 0 < len(name) <= MAX_CHARACTERS or name.isdecimal():
         raise OptionError(
             f"A name is up to {MAX_CHARACTERS} printable characters, with no space at either end, "
             f"and is not a number. {name!r:.300} will not do."
         )
+    return name
+
+
+def check_free(location: str, state: State, name: str, *, but: Group | None) -> None:
+    """Refuses what is no name, or one that is taken in any group `but` this."""
+    checked(name)
     for group, noun in _NOUNS.items():
         if group != but and name in getattr(state, group):
             raise ExistsError(f"{location} already has a {noun} {name!r}.")

@@ -1,7 +1,9 @@
 import json
 
+import numpy as np
 import pytest
 
+import batchwell as bw
 from batchwell.cli import main
 
 
@@ -29,6 +31,14 @@ def test_bench_reads_a_folder_in_place(photos, capsys):
     assert status == 0
     assert "rows a second" in printed.out
     assert "The limit is the" in printed.out
+
+
+def test_bench_crops_images_beside_points_that_cannot_follow(tmp_path, capsys):
+    with bw.create(tmp_path / "a.well", {"image": bw.Image(), "cloud": bw.Points()}).write() as w:
+        w.append({"image": np.zeros((9, 9, 3), np.uint8), "cloud": np.zeros((5, 3), np.float32)})
+    status, printed = bench(capsys, tmp_path / "a.well")
+    assert status == 0
+    assert "RandomResizedCrop(224)" in printed.out
 
 
 def test_bench_names_a_missing_dataset(tmp_path, capsys):

@@ -69,10 +69,11 @@ def test_names_are_unique_and_a_tag_moves_only_when_asked(pets):
         again(pets, "mian")
 
 
-@pytest.mark.parametrize("name", ["", "12", " a", "a\nb", "x" * 201, 5, None])
+@pytest.mark.parametrize("name", ["", "12", " a", "a\nb", "x" * 201, 5, None, ["a"]])
 def test_what_is_no_name_is_refused(pets, name):
-    with pytest.raises(bw.OptionError, match="will not do"):
-        pets.tag(name)
+    for give in pets.tag, pets.branch, lambda name: pets.save_view(name, pets[:1]):
+        with pytest.raises(bw.OptionError, match="will not do"):
+            give(name)
 
 
 def test_a_name_is_never_a_path(pets, spy):

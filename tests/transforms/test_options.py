@@ -42,7 +42,7 @@ BAD = [
     (T.RandomFlip, "p", [1.5, -0.1, "half", True, None]),
     (T.RandomFlip, "vertical", ["horizontal"]),
     (T.RandomFlip, "on", [5, [], ["image", None]]),
-    (T.ColorJitter, "brightness", [-0.1, (2, 1), (1, 2, 3), "a", np.nan, True]),
+    (T.ColorJitter, "brightness", [-0.1, (2, 1), (1, 2, 3), "a", np.nan, True, 10**400]),
     (T.ColorJitter, "hue", [0.6, (-1, 0)]),
     (T.Grayscale, "num_output_channels", [0, 2, 4, 1.0, True]),
     (T.Normalize, "mean", [(123.7, 116.3, 103.5), (0.5, 0.5), np.nan]),
