@@ -34,9 +34,8 @@ class Order:
 
         A position past the end lies in the epochs that follow.
         """
-        rows, keys, order_keys = self._drawn(
-            self.rows, self._shuffle and not self.lanes, epoch, positions
-        )
+        shuffles_rows = self._shuffle and not self.lanes
+        rows, keys, order_keys = self._drawn(self.rows, shuffles_rows, epoch, positions)
         if self.lanes:
             count, tape = self.rows // self.lanes.run_rows, self.lanes.on_tape(rows, self.rows)
             runs, within = np.divmod(tape, self.lanes.run_rows)
@@ -56,11 +55,8 @@ class Order:
     def round_end(self, position: int) -> int:
         """The first position after `position` that shares no reads with those before it."""
         within = position % self.rows
-        return (
-            position
-            - within
-            + (self.lanes.round_end(within, self.rows) if self.lanes else self.rows)
-        )
+        end = self.lanes.round_end(within, self.rows) if self.lanes else self.rows
+        return position - within + end
 
     def _drawn(
         self, count: int, shuffle: bool, epoch: int, positions: Ints

@@ -76,9 +76,8 @@ class Draft:
         for name in self._keys:
             column = self._columns[name]
             if name in padded:
-                batch[name], batch[size_key(name)] = padded[name].stack(
-                    name, column, self._pool.take
-                )
+                stacked, sizes = padded[name].stack(name, column, self._pool.take)
+                batch[name], batch[size_key(name)] = stacked, sizes
             elif isinstance(column, list) and name not in lists:
                 stacked = self._stacked(name, column)
                 batch[name] = copied(column) if stacked is column else stacked

@@ -59,16 +59,16 @@ class Job:
 
     def _make(self, number: int, scratch: Scratch, stopwatch: Stopwatch) -> None:
         draft = self._draft
-        slots = np.arange(
-            number * draft.size // self.parts, (number + 1) * draft.size // self.parts
-        )
+        first, end = (n * draft.size // self.parts for n in (number, number + 1))
+        slots = np.arange(first, end)
         rows, keys = self._line.setup.order.at(self.epoch, self._positions[slots])
         self._keys[slots] = keys
         self._line.maker.make(Part(slots, rows, keys, scratch, stopwatch, draft.on_error), draft)
 
     def _finish(self, scratch: Scratch, stopwatch: Stopwatch) -> None:
         draft, send = self._draft, self._line.delivery.send
-        if len(self.bounds) > 2 and (self._errors or draft.skipped):
+        is_several = len(self.bounds) > 2
+        if is_several and (self._errors or draft.skipped):
             self._redo_step_by_step(scratch, stopwatch)
             return
         if self._errors:
@@ -80,7 +80,7 @@ class Job:
         whole = self._line.layout.mixed(whole, self._keys, cuts, self._line.pool.take)
         stopwatch.lap("transform")
         for start, end in pairwise(cuts):
-            batch = {n: column[start:end] for n, column in whole.items()} if cuts[2:] else whole
+            batch = {n: column[start:end] for n, column in whole.items()} if is_several else whole
             self.results.append(Made(send(batch), end - start, skipped))
         stopwatch.lap("transfer")
 

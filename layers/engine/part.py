@@ -21,6 +21,7 @@ OnError: TypeAlias = Callable[[int, int, str | None, Exception], None]
 """Takes a bad sample's slot, row, column and error. It raises, or else the sample is dropped."""
 
 PART_PIXELS = 1 << 24
+"""About the most that one thread decodes at once."""
 
 
 @dataclass
@@ -59,11 +60,9 @@ class Part:
 
     def accepted(self) -> "Part":
         """This part without the samples that were rejected."""
-        return (
-            self.take(np.delete(np.arange(len(self)), list(self.rejected)))
-            if self.rejected
-            else self
-        )
+        if not self.rejected:
+            return self
+        return self.take(np.delete(np.arange(len(self)), list(self.rejected)))
 
     def pieces(self, pictures: list[str]) -> Iterator["Part"]:
         """Splits a part whose images are large once decoded, however small their files."""

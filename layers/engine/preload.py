@@ -12,6 +12,9 @@ from batchwell.store.errors import OptionError
 from batchwell.store.sizes import parse_size
 from batchwell.store.threads import ProcessLock, usable_memory
 
+_ABSENT, _CLAIMED = -1, -2
+"""In place of a row's slot. A thread claims the rows that it is copying, so that no other does."""
+
 
 def budget_bytes(preload: object) -> int:
     """This rank's share of the memory that the `preload` option allows."""
@@ -37,7 +40,7 @@ class Preload:
         self.rows_held = self.bytes_held = 0
         self.is_full = False
         self._budget, self._lock = budget, ProcessLock()
-        self._slots = np.full(rows, -1)
+        self._slots = np.full(rows, _ABSENT)
         self._data, self._data_used = allocate(budget), 0
         self._columns: dict[str, Cells] = {}
         self._capacity = 0
@@ -61,15 +64,13 @@ class Preload:
             for name in columns.keys() - self._columns.keys():
                 self._columns[name] = self._reserve(columns[name], self._capacity)
             new = np.unique(rows, return_index=True)[1]
-            new = new[self._slots[rows[new]] == -1]
+            new = new[self._slots[rows[new]] == _ABSENT]
             fits = self.bytes_held + (sizes[new] + row_bytes).cumsum() <= self._budget
             fits[self._capacity - self.rows_held :] = False
             new, self.is_full = new[fits], self.is_full or not fits.all()
-            slots, starts = (
-                np.arange(len(new)) + self.rows_held,
-                starts_of(sizes[new]) + self._data_used,
-            )
-            self._slots[rows[new]] = -2  # Claimed, so that no other thread copies them too.
+            slots = np.arange(len(new)) + self.rows_held
+            starts = starts_of(sizes[new]) + self._data_used
+            self._slots[rows[new]] = _CLAIMED
             self.rows_held += len(new)
             self.bytes_held += int(sizes[new].sum()) + row_bytes * len(new)
             self._data_used = int(starts[-1])
@@ -79,9 +80,8 @@ class Preload:
 
     def _reserve(self, cells: Cells, capacity: int) -> Cells:
         if isinstance(cells, Blobs):
-            return Blobs(
-                self._data, np.empty(capacity, np.int64), np.empty(capacity, cells.facts.dtype)
-            )
+            starts, facts = np.empty(capacity, np.int64), np.empty(capacity, cells.facts.dtype)
+            return Blobs(self._data, starts, facts)
         return np.empty((capacity, *cells.shape[1:]), cells.dtype)
 
     def _copy(self, cells: Any, kept: Any, slots: Ints, starts: Ints) -> None:

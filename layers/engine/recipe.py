@@ -74,8 +74,8 @@ class Recipe:
     @cached_property
     def split_at_chance(self) -> tuple[list[Step], list[Step]]:
         """The steps before anything is random, which end in planes to keep, and the rest."""
-        fixed, rest = list(takewhile(_is_fixed, self.steps)), self.steps[:]
-        del rest[: len(fixed)]
+        fixed = list(takewhile(_is_fixed, self.steps))
+        rest = self.steps[len(fixed) :]
         if rest and isinstance(first := rest[0], Move):
             leading = list(takewhile(lambda pair: not pair[1].is_random, first.transforms))
             fixed += [replace(first, transforms=leading)] if leading else []
@@ -134,10 +134,9 @@ class Recipe:
             self.steps[-1] = replace(last, transforms=[*last.transforms, (number, transform)])
         else:
             self.steps.append(Move(columns, named, [(number, transform)], self._followers))
-        size = getattr(transform, "size", None)
-        self.pixels = max(
-            self.pixels, size[0] * size[1] if isinstance(size, tuple) else (size or 0) ** 2
-        )
+        size = getattr(transform, "size", None) or 0
+        height, width = size if isinstance(size, tuple) else (size, size)
+        self.pixels = max(self.pixels, height * width)
 
     def _add_colour(self, number: int, transform: Colour, columns: list[str]) -> None:
         last, named = self.steps[-1] if self.steps else None, transform.on is not None

@@ -29,9 +29,8 @@ def whole_and_streamed(source: Source, names: Sequence[str]) -> tuple[list[str],
     names = [n for n in names if n in source.schema and not isinstance(source.schema[n], MediaType)]
     for name in sorted(names, key=source.row_bytes):
         room -= source.row_bytes(name) * len(source)
-        (whole if source.row_bytes(name) <= SMALL_ROW_BYTES and room >= 0 else streamed).append(
-            name
-        )
+        is_small = source.row_bytes(name) <= SMALL_ROW_BYTES and room >= 0
+        (whole if is_small else streamed).append(name)
     return whole, streamed
 
 
@@ -51,12 +50,8 @@ class Stream(Source):
         needs: Callable[[Ints], Ints],
     ) -> None:
         """`needs` picks the rows that will really be read."""
-        self._source, self.schema, self._order, self._schedule = (
-            source,
-            source.schema,
-            order,
-            schedule,
-        )
+        self._source, self.schema = source, source.schema
+        self._order, self._schedule = order, schedule
         self._needs, self._threads = needs, threads
         self._whole_names, self._names = whole_and_streamed(source, names)
         row_bytes = sum(map(source.row_bytes, self._names)) + 64

@@ -52,10 +52,9 @@ class Window:
         found = self._rows[slots] == rows
         for group in set(self._group_of[slots[found]].tolist()):
             self._arrived[group].wait()
-        found &= self._columns[name].held[slots]
-        return (
-            (found, self._columns[name].cells.take(slots[found], axis=0)) if found.any() else None
-        )
+        column = self._columns[name]
+        found &= column.held[slots]
+        return (found, column.cells.take(slots[found], axis=0)) if found.any() else None
 
     def _fill(self, rows: Callable[[], Ints], at_once: int, turn: threading.Event | None) -> None:
         try:
@@ -111,9 +110,8 @@ class _Column:
         self.cells: Cells
         if source.schema[name].varies:
             # Rows may be larger than their average. What is not used takes no memory.
-            data = pool.take(
-                name, (2 * rows * (source.row_bytes(name) + 1) + GROUP_BYTES,), np.uint8
-            )
+            room = 2 * rows * (source.row_bytes(name) + 1) + GROUP_BYTES
+            data = pool.take(name, (room,), np.uint8)
             self.cells = Blobs(data, np.empty(rows, np.int64), np.empty(rows, record))
         else:
             self.cells = pool.take(name, (rows, *record.shape), record.base)

@@ -10,7 +10,7 @@ from xxhash import xxh3_128_hexdigest
 from batchwell.store.cells import Bytes
 from batchwell.store.checkpoints.tensors import BLOCK_BYTES, Block, Stored, grouped
 from batchwell.store.errors import CorruptDataError, Error, MissingObjectError
-from batchwell.store.format.packs import ALIGNMENT, aligned, damaged
+from batchwell.store.format.packs import ALIGNMENT, damaged, rounded_up
 from batchwell.store.storage import Storage
 from batchwell.store.storage.base import Ranges
 from batchwell.store.storage.runtime import in_background, run_each
@@ -34,7 +34,7 @@ class _Run:
     size: int
 
     def extend(self, block: Block) -> bool:
-        first, start = self.blocks[0], aligned(self.size)
+        first, start = self.blocks[0], rounded_up(self.size)
         follows = (block.pack, block.offset) == (first.pack, first.offset + start)
         if not follows or start + block.size > BLOCK_BYTES:
             return False
@@ -73,7 +73,7 @@ def read_or_explain(
 
 
 def _room(tensor: Stored) -> int:
-    return aligned(tensor.size_bytes)
+    return rounded_up(tensor.size_bytes)
 
 
 def _lay_out(tensors: list[Stored], runs: list[_Run]) -> list[Bytes]:
@@ -85,7 +85,7 @@ def _lay_out(tensors: list[Stored], runs: list[_Run]) -> list[Bytes]:
         for block in tensor.blocks:
             if run is None or not run.extend(block):
                 runs.append(run := _Run(arena, at, [block], block.size))
-            at += aligned(block.size)
+            at += rounded_up(block.size)
     return views
 
 

@@ -157,9 +157,8 @@ class Locator:
         if table.facts is not None:
             starts = table.starts[:-1]
             self._facts[slots] = table.facts
-            self._start_in_block[slots] = starts - starts[table.firsts].repeat(
-                table.blocks["cells"]
-            )
+            block_starts = starts[table.firsts].repeat(table.blocks["cells"])
+            self._start_in_block[slots] = starts - block_starts
         if len(table.nulls):
             self._nulls[slots] = table.nulls
         places = self.places[blocks]

@@ -60,7 +60,7 @@ class Span(NamedTuple):
         return parsing(f"The block at byte {self.offset} of {storage.location}/{self.pack}")
 
 
-def aligned(size: int) -> int:
+def rounded_up(size: int) -> int:
     return size + -size % ALIGNMENT
 
 
@@ -97,9 +97,9 @@ class PackWriter:
 
         It is not copied, so it must stay unchanged until `flush`.
         """
-        if self._pieces and aligned(self._size) + len(data) > pack_bytes:
+        if self._pieces and rounded_up(self._size) + len(data) > pack_bytes:
             self._upload()
-        offset = self._append([bytes(aligned(self._size) - self._size)], data)
+        offset = self._append([bytes(rounded_up(self._size) - self._size)], data)
         return self.names[-1], offset
 
     def add_json(self, value: object) -> Span:

@@ -1,11 +1,12 @@
 """Reads whole chunks, for a pass over a column. It needs none of a `Locator`'s bookkeeping."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchwell.store.cells import Blobs, Bytes, Cells, Flags, allocate, starts_of
+from batchwell.store.cells import Blobs, Bytes, Cells, Flags, allocate
 from batchwell.store.columns.base import ColumnType
 from batchwell.store.format.blocks import expand
 from batchwell.store.format.chunks import Table, read_table, stored_type
@@ -41,9 +42,8 @@ def scan(storage: Storage, column: ColumnType[Any], chunks: Sequence[Ref]) -> Sc
         at_once,
     )
     total, record = totals(chunks), column.record
-    firsts, offsets = (
-        starts_of(np.array(n)).tolist() for n in zip(*map(_size, chunks), strict=True)
-    )
+    firsts = [0, *accumulate(chunk.cells for chunk in chunks)]
+    offsets = [0, *accumulate(chunk.value_bytes for chunk in chunks)]
     records = np.empty(total.cells, record if column.varies else _holding(record, chunks))
     starts = np.empty(total.cells * column.varies, np.int64)
     data = allocate(total.value_bytes * column.varies)
@@ -71,10 +71,6 @@ def scan(storage: Storage, column: ColumnType[Any], chunks: Sequence[Ref]) -> Sc
     return Scanned(Blobs(data, starts, records) if column.varies else records, nulls)
 
 
-def _size(chunk: Ref) -> tuple[int, int]:
-    return chunk.cells, chunk.value_bytes
-
-
 def _holding(record: np.dtype[Any], chunks: Sequence[Ref]) -> np.dtype[Any]:
     """The least unsigned type that holds all their integers, if it is less than `record`."""
     bounds = [chunk.bounds for chunk in chunks if chunk.bounds and chunk.bounds[0] >= 0]
@@ -87,9 +83,8 @@ def _read_values(storage: Storage, chunk: Ref, table: Table, out: Bytes) -> None
     pack, first = chunk.span.pack, int(table.offsets[0])
     stored = memoryview(storage.require(pack, first, chunk.span.offset - first))
     into, at, to = out.data, 0, 0
-    for (_, length, checksum), size in zip(
-        table.blocks.tolist(), table.sizes.tolist(), strict=True
-    ):
+    blocks = zip(table.blocks.tolist(), table.sizes.tolist(), strict=True)
+    for (_, length, checksum), size in blocks:
         if (block := expand(stored[at : at + length], checksum, size)) is None:
             raise damaged(storage, pack, first + at)
         into[to : to + size] = block

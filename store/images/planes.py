@@ -12,7 +12,7 @@ from batchwell.store.images.cell import JPEG, PLANES
 from batchwell.store.images.jpeg.header import Window
 from batchwell.store.images.jpeg.index import MAX_BLOCK_BITS
 from batchwell.store.images.jpeg.upright import decode_upright, upright_work_bytes
-from batchwell.store.images.jpeg.window import DECODER, aligned
+from batchwell.store.images.jpeg.window import DECODER, on_even_column
 from batchwell.store.images.limits import MAX_PIXELS
 from batchwell.store.native.jit import helper, kernel, quick
 from batchwell.store.native.scratch import Scratch
@@ -159,7 +159,9 @@ def _adopt(
 
 @helper
 def _window(windows: Ints, i: int) -> Window:
-    return aligned(Window(windows[i, 0, 0], windows[i, 1, 0], windows[i, 0, 1], windows[i, 1, 1]))
+    return on_even_column(
+        Window(windows[i, 0, 0], windows[i, 1, 0], windows[i, 0, 1], windows[i, 1, 1])
+    )
 
 
 @quick

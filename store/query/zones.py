@@ -8,6 +8,7 @@ import numpy as np
 
 from batchwell.store.cells import Flags, Ints, starts_of
 from batchwell.store.format.parsing import parsing
+from batchwell.store.format.steps import spelt_out
 from batchwell.store.query.logic import Condition, Joined
 from batchwell.store.source import Source, Zones
 
@@ -35,19 +36,10 @@ def candidates(source: Source, condition: Condition, step: int) -> Iterator[Ints
     before = starts_of(ends - firsts)  # How many candidates lie before each run of them.
     for at in range(0, before[-1], step):
         stop = min(at + step, before[-1])
-        runs = range(before.searchsorted(at, "right") - 1, before.searchsorted(stop))
-        pieces = [
-            range(
-                firsts[run] + max(at - before[run], 0),
-                min(firsts[run] + stop - before[run], ends[run]),
-            )
-            for run in runs
-        ]
-        yield (
-            np.concatenate([np.arange(p.start, p.stop) for p in pieces])
-            if pieces[1:]
-            else pieces[0]
-        )
+        runs = slice(before.searchsorted(at, "right") - 1, before.searchsorted(stop))
+        lows = firsts[runs] + np.maximum(at - before[runs], 0)
+        highs = np.minimum(firsts[runs] + stop - before[runs], ends[runs])
+        yield range(lows[0], highs[0]) if len(lows) == 1 else spelt_out(lows, highs - lows)
 
 
 def _zones(source: Source, name: str) -> Zones | None:

@@ -5,7 +5,7 @@ from typing import Any
 from batchwell.store.cells import Bytes
 from batchwell.store.images.jpeg.header import Window
 from batchwell.store.images.jpeg.progressive import spectra_bytes
-from batchwell.store.images.jpeg.window import aligned, decode_window, work_bytes
+from batchwell.store.images.jpeg.window import decode_window, on_even_column, work_bytes
 from batchwell.store.native.jit import helper, routine
 from batchwell.store.native.simd import load_columns, store, whole_vectors
 
@@ -39,7 +39,7 @@ def decode_upright(
     left = facts.width - left - width if mirror_x else left
     stored = Window(left, top, width, height) if swap else Window(top, left, height, width)
     # A turned image is decoded into `work`, after one plane's room for a tile that reads upwards.
-    room, wider = _plane_bytes(window) * (turn != 1), aligned(stored)
+    room, wider = _plane_bytes(window) * (turn != 1), on_even_column(stored)
     planes = work[room:] if room else out
     if not decode_window(cell, facts, wider, decoder, stream, work[4 * room :], planes):
         return False

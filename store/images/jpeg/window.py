@@ -33,7 +33,7 @@ class _Planes(NamedTuple):
 
 
 @helper
-def aligned(window: Window) -> Window:
+def on_even_column(window: Window) -> Window:
     """The window, starting at an even column as a chroma sample does."""
     return Window(window.top, window.left & ~1, window.height, window.width + window.left % 2)
 
@@ -54,8 +54,9 @@ def work_bytes(height: int, width: int) -> int:
 def decode_window(
     cell: Bytes, facts: Any, window: Window, decoder: Any, stream: Bytes, work: Bytes, out: Bytes
 ) -> bool:
-    """Writes the window's planes to `out`, in rows of `whole_vectors(width)`. It is `aligned`.
+    """Writes the window's planes to `out`, in rows of `whole_vectors(width)`.
 
+    The window is `on_even_column`.
     `cell` is the file, its index and slack, and `stream` has room for the file and slack.
     A progressive file has no index, and needs `spectra_bytes` more of `work`.
     False if it takes a full decode after all.
