@@ -82,23 +82,35 @@ class Scaling:
 
     def write(self, batch: NDArray[Any], reverse: bool, plan: Plan | None, out: Floats) -> None:
         """`reverse` turns RGB into BGR first. `plan` is the crop's, and is needed with a `size`."""
-        count, channels, _, width = batch.shape
-        means, places = self._means, np.zeros((count, 3), np.int64)
+        channels, means = batch.shape[1], self._means
         if means.shape[1] != channels and (self.size or means.shape[1] > 1):
             option = "mean_file" if self.size else "mean_value"
             raise OptionError(f"{option} has {means.shape[1]} channels, and the data {channels}.")
+        pixels = np.ascontiguousarray(batch, np.uint8 if batch.dtype == np.uint8 else np.float32)
         if self.size and plan:
             flips, lefts = plan.flip[:, 1], plan.offset[:, 1]
-            lefts = np.where(flips, self.size[1] - width - lefts, lefts)
+            lefts = np.where(flips, self.size[1] - batch.shape[3] - lefts, lefts)
             places = np.stack([flips, plan.offset[:, 0], lefts], 1)
+            _scale_by_place(pixels, reverse, means, places, self._scale, out)
         else:
-            means = np.broadcast_to(means, (2, channels, 1, width)).copy()
-        pixels = batch if batch.dtype == np.uint8 else np.asarray(batch, np.float32)
-        _scale(np.ascontiguousarray(pixels), reverse, means, places, self._scale, out)
+            flat = len(batch), channels, -1
+            _scale(pixels.reshape(flat), reverse, means[0].ravel(), self._scale, out.reshape(flat))
 
 
 @kernel
-def _scale(
+def _scale(batch: NDArray[Any], reverse: bool, means: Floats, scale: float, out: Floats) -> None:
+    """Takes each plane as one row, since those of a small image are too short for vectors."""
+    count, channels, size = batch.shape
+    for i in range(count):
+        for channel in range(channels):
+            plane, to = batch[i, channels - 1 - channel if reverse else channel], out[i, channel]
+            mean = means[channel % len(means)]
+            for x in range(size):
+                to[x] = (np.float32(plane[x]) - mean) * scale
+
+
+@kernel
+def _scale_by_place(
     batch: NDArray[Any], reverse: bool, means: Floats, places: Ints, scale: float, out: Floats
 ) -> None:
     """`means` is the mean as it stands, and mirrored. `places` has (mirrored, top, left)."""
@@ -109,6 +121,6 @@ def _scale(
             mean = means[places[i, 0], channel]
             for y in range(height):
                 line, to = plane[y], out[i, channel, y]
-                less = mean[min(places[i, 1] + y, len(mean) - 1)][places[i, 2] :]
+                less = mean[places[i, 1] + y][places[i, 2] :]
                 for x in range(width):
                     to[x] = (np.float32(line[x]) - less[x]) * scale

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -16,15 +16,21 @@ from batchwell.store.errors import DataError, StorageError
 from batchwell.store.images import cell
 from batchwell.store.images.limits import MAX_PIXELS, TOO_LARGE
 from batchwell.store.source import Source, digest
-from batchwell.store.sources.datum import Datum, Parser
+from batchwell.store.sources.datum import Datum, Usual
 from batchwell.store.sources.key_values import KeyValues, open_database
 from batchwell.store.sources.orientation import as_stored
 from batchwell.store.storage.local import full_path
+from batchwell.store.threads import ProcessLock
 
 T = TypeVar("T")
 
 SAMPLE_ROWS = 32
 """How many Datums, spread over the database, decide its columns."""
+TINY_BYTES = 16 << 10
+"""Threads take turns at raw Datums up to this size. Each look-up lets go of the GIL, and handing
+that over would cost more than the look-up."""
+
+_one_at_a_time = ProcessLock()
 
 
 class CaffeDatabase(Source):
@@ -41,9 +47,9 @@ class CaffeDatabase(Source):
         if not len(self):
             raise DataError(f"{self._path} is empty.")
         rows = np.unique(np.linspace(0, len(self) - 1, SAMPLE_ROWS).astype(np.int64))
-        self._parse: Callable[[bytes], Datum] = Datum.parse
         sample, self._fingerprints = self._sample(rows)
-        self._parse = Parser(sample[0])
+        self._usual = Usual(sample[0])
+        self._is_tiny = not isinstance(sample[0], bytes) and sample[0].nbytes <= TINY_BYTES
         self._value_bytes = sum(memoryview(value).nbytes for value in sample) // len(sample)
         self.schema = _main_column(sample) | {"label": Label(grow=False), "key": Text()}
 
@@ -62,13 +68,15 @@ class CaffeDatabase(Source):
         if column == "key":
             return list(map(_text, self._keys_at(rows)))
         if column == "label":
-            return np.array(self._each(rows, lambda datum: datum.label), np.int64)
-        return self._each(rows, _image if column == "image" else self._array)
+            return np.array(self._each(rows, self._label), np.int64)
+        convert = _image if column == "image" else self._array
+        return self._each(rows, lambda message: convert(Datum.parse(message)))
 
     def cells(self, column: str, rows: Ints) -> Cells:
-        if column != "image":
-            return super().cells(column, rows)
-        stored = self._each(rows, _image_cell)
+        with _one_at_a_time if self._is_tiny else nullcontext():
+            if column != "image":
+                return super().cells(column, rows)
+            stored = self._each(rows, self._image_cell)
         facts = np.array([facts for _, facts in stored], cell.FACTS)
         return Blobs.of([data for data, _ in stored], facts)
 
@@ -86,14 +94,14 @@ class CaffeDatabase(Source):
         spans = map(slice, self._key_starts[rows].tolist(), self._key_starts[rows + 1].tolist())
         return [self._keys[span] for span in spans]
 
-    def _each(self, rows: Ints, convert: Callable[[Datum], T]) -> list[T]:
+    def _each(self, rows: Ints, convert: Callable[[bytes], T]) -> list[T]:
         """One Datum at a time, so that reading many labels does not hold their images."""
         keys, results = self._keys_at(rows), []
         for key, message in zip(keys, self._database().values(keys), strict=True):
             if message is None:
                 raise StorageError(f"{self._path} has lost {_text(key)!r} since it was opened.")
             try:
-                results.append(convert(self._parse(message)))
+                results.append(convert(message))
             except DataError as error:
                 raise error.within(f"Bad Datum {_text(key)!r} in {self._path}") from error.__cause__
         return results
@@ -103,9 +111,22 @@ class CaffeDatabase(Source):
         datums: list[Datum] = []
         for row in rows:
             with suppress(DataError):
-                datums += self._each(np.array([row]), lambda datum: datum)
-        datums = datums or self._each(rows, lambda datum: datum)
+                datums += self._each(np.array([row]), Datum.parse)
+        datums = datums or self._each(rows, Datum.parse)
         return [value for value, _ in datums], "".join(digest(d.serialize()) for d in datums)
+
+    def _label(self, message: bytes) -> int:
+        label = self._usual.label(message)
+        return Datum.parse(message).label if label is None else label
+
+    def _image_cell(self, message: bytes) -> cell.Stored:
+        usual = self._usual
+        if usual.label(message) is not None:
+            return usual.reversed_planes(message), cell.bare_facts(usual.shape)
+        if isinstance(value := Datum.parse(message).value, bytes):
+            return cell.from_file(as_stored(value), verify=False, bare_pixels=cell.PASSING_PIXELS)
+        planes = _planes(value)
+        return planes.tobytes(), cell.bare_facts(planes.shape)
 
     def _array(self, datum: Datum) -> NDArray[Any]:
         column: Any = self.schema["data"]
@@ -158,10 +179,3 @@ def _planes(value: NDArray[Any]) -> NDArray[Any]:
     if value.size > MAX_PIXELS * len(value):
         raise DataError(TOO_LARGE)
     return value[::-1]
-
-
-def _image_cell(datum: Datum) -> cell.Stored:
-    if isinstance(value := datum.value, bytes):
-        return cell.from_file(as_stored(value), verify=False, bare_pixels=cell.PASSING_PIXELS)
-    planes = _planes(value)
-    return planes.tobytes(), cell.bare_facts(planes.shape)

@@ -66,21 +66,28 @@ class Datum(NamedTuple):
         return sides + label + bytes_field(_FLOAT_DATA, exactly(value, FLOATS).tobytes())
 
 
-class Parser:
-    """`Datum.parse`, several times as fast for those laid out as Caffe would write `usual`."""
+class Usual:
+    """How Caffe would lay out Datums like `value`. Those that are so need next to no parsing."""
 
-    def __init__(self, usual: bytes | NDArray[Any]) -> None:
-        self._head, self._shape, self._end = b"", tuple[int, ...](), 0
-        if isinstance(usual, np.ndarray) and usual.dtype == np.uint8:
-            fields = _raw_fields(usual)
-            self._head, self._shape, self._end = fields[: -usual.size], usual.shape, len(fields)
+    def __init__(self, value: bytes | NDArray[Any]) -> None:
+        self._head, self._end, self.shape = b"", 0, tuple[int, ...]()
+        self._planes: list[slice] = []
+        if isinstance(value, np.ndarray) and value.dtype == np.uint8:
+            fields, size = _raw_fields(value), value[0].size
+            self._head, self._end, self.shape = fields[: -value.size], len(fields), value.shape
+            self._planes = [
+                slice(end - size, end) for end in range(self._end, len(self._head), -size)
+            ]
 
-    def __call__(self, message: bytes) -> Datum:
-        head, end = self._head, self._end
-        fits = 0 < end <= len(message) <= end + _TAIL_BYTES and message.startswith(head)
-        if not fits or (label := _label(message[end:])) is None:
-            return Datum.parse(message)
-        return Datum(np.ndarray(self._shape, np.uint8, message, len(head)), label)
+    def label(self, message: bytes) -> int | None:
+        """None unless the message is laid out so."""
+        end = self._end
+        fits = 0 < end <= len(message) <= end + _TAIL_BYTES and message.startswith(self._head)
+        return _label(message[end:]) if fits else None
+
+    def reversed_planes(self, message: bytes) -> bytes:
+        """For a message that has a `label`, its pixels with BGR turned into RGB."""
+        return b"".join([message[plane] for plane in self._planes])
 
 
 def _raw_fields(pixels: NDArray[Any]) -> bytes:

@@ -6,7 +6,7 @@ from formats.databases import FIXTURES
 from fuzz.mutations import mutated, pick
 
 import batchwell as bw
-from batchwell.store.sources.datum import Datum, Parser, read_mean_file, write_mean_file
+from batchwell.store.sources.datum import Datum, Usual, read_mean_file, write_mean_file
 
 SIDES = b"\x08\x02\x10\x01\x18\x02"  # 2 channels, 1 high, 2 wide.
 
@@ -89,21 +89,15 @@ def test_bad_mean_files_are_named(tmp_path):
     assert not (tmp_path / "new").exists()
 
 
-def test_the_quick_parser_agrees_with_the_plain_one_on_any_message():
+def test_a_message_that_passes_as_usual_is_read_as_the_parser_would():
     rng, pixels = np.random.default_rng(0), np.arange(24, dtype=np.uint8).reshape(3, 2, 4)
-    quick, outcomes = Parser(pixels), set()
-
-    def outcome(parse, message):
-        try:
-            return parse(message).serialize()
-        except bw.DataError as error:
-            return str(error)
-
+    usual, passed = Usual(pixels), 0
     for _ in range(2000):
         message = Datum(pixels, int(rng.integers(-3, 300))).serialize()
         message += pick(rng, [b"", b"\x38\0", b"\x38\1", b"\x08\1", b"\x28\7"])
         message = mutated(rng, message) if rng.random() < 0.5 else message
-        found = outcome(quick, message)
-        assert found == outcome(Datum.parse, message)
-        outcomes.add(type(found))
-    assert outcomes == {bytes, str}
+        if (label := usual.label(message)) is not None:
+            datum, passed = Datum.parse(message), passed + 1
+            assert (label, usual.shape) == (datum.label, datum.value.shape)
+            assert usual.reversed_planes(message) == datum.value[::-1].tobytes()
+    assert 500 < passed < 1500
