@@ -10,7 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from batchwell.store.cells import Bytes
+from batchwell.store.cells import SLACK, Bytes, allocate
+from batchwell.store.native.scratch import aligned
+from batchwell.store.threads import usable_cores
+
+POOLED_BYTES = range(1 << 18, 17 << 20)
+"""Up to a chunk of the usual size."""
 
 destination = ContextVar[Callable[[int], Bytes | None] | None]("destination", default=None)
 """Gives memory for stored files, where the caller would otherwise copy them once they are read."""
@@ -57,3 +62,14 @@ class BufferPool:
         if buffer is None or len(buffer) < size:
             buffer = self._allocate(max(size, 1))
         return np.asarray(_Lease(buffer, free))[:size].view(dtype).reshape(shape)
+
+
+_reads = BufferPool(usable_cores(), aligned)
+
+
+def read_buffer(size: int) -> Bytes:
+    """Like `allocate`. malloc would map a large one afresh, or else keep it for each thread."""
+    if size not in POOLED_BYTES:
+        return allocate(size)
+    # Every buffer has the largest size, and takes memory only as far as it has been used.
+    return _reads.take("read", (POOLED_BYTES.stop + SLACK,), np.uint8)[: size + SLACK]

@@ -18,7 +18,7 @@ from batchwell.store.checkpoints.tensors import DTYPES, Live, Stored, is_shape
 from batchwell.store.checkpoints.tree import Node
 from batchwell.store.errors import DataError, NotFoundError, StorageError
 from batchwell.store.storage import Storage
-from batchwell.store.storage.local import full_path, read_into
+from batchwell.store.storage.local import fill_from, full_path
 
 MAX_HEADER_BYTES = 100_000_000
 """The format's own limit."""
@@ -103,7 +103,7 @@ def _place(name: str, fields: Any) -> tuple[int, int, str, str, tuple[int, ...]]
 def _read(path: Path, file: int, offset: int, size: int) -> Bytes:
     data = np.empty(size, np.uint8)
     try:
-        done = read_into(file, offset, data)
+        done = fill_from(file, offset, data)
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
     if done < size:

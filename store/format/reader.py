@@ -6,7 +6,6 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from batchwell.store.cells import (
-    SLACK,
     Blobs,
     Bytes,
     Cells,
@@ -22,32 +21,24 @@ from batchwell.store.errors import CorruptDataError, StorageError
 from batchwell.store.format.blocks import expand
 from batchwell.store.format.chunks import stored_type
 from batchwell.store.format.locator import Locator, NameCells
-from batchwell.store.format.manifest import Ref, Run, totals
+from batchwell.store.format.manifest import Run, totals
 from batchwell.store.format.scan import Scanned, scan
-from batchwell.store.native.scratch import aligned
-from batchwell.store.pool import BufferPool, destination, keep_freed_pages
+from batchwell.store.pool import destination, keep_freed_pages, read_buffer
 from batchwell.store.source import ReadPart
 from batchwell.store.storage import Storage
 from batchwell.store.storage.base import Ranges
-from batchwell.store.threads import ProcessLock, usable_cores
+from batchwell.store.threads import ProcessLock
 
 T = TypeVar("T")
 
 MANY_CELLS, SMALL_VALUE_BYTES = 256, 64
 """From this many neighbours, reading their whole stretch beats locating each."""
 HELD_BLOCKS = 256
-POOLED_BYTES = range(1 << 18, 16 << 20)
-_pool = BufferPool(usable_cores(), aligned)
 
 
-def _read_buffer(size: int) -> Bytes:
-    """malloc would often map these afresh, and always once TensorFlow has changed its settings."""
-    if (offer := destination.get()) and (buffer := offer(size)) is not None:
-        return buffer
-    if size not in POOLED_BYTES:
-        return allocate(size)
-    # Every buffer has the largest size, and takes memory only as far as it has been used.
-    return _pool.take("read", (POOLED_BYTES.stop + SLACK,), np.uint8)[: size + SLACK]
+def _destination(size: int) -> Bytes:
+    offered = offer(size) if (offer := destination.get()) else None
+    return read_buffer(size) if offered is None else offered
 
 
 def _is_stretch(cells: Ints) -> bool:
@@ -117,7 +108,7 @@ class ColumnReader:
             if self._may_keep:
                 with suppress(CorruptDataError, StorageError):  # The read that follows will tell.
                     chunks, _ = self.locator.chunks_of_stretch(0, self._totals.cells - 1)
-                    self._kept = self._scan(chunks)
+                    self._kept = scan(self._storage, self._column, chunks, lasting=True)
                 self._may_keep = False
 
     def _has_paid(self) -> bool:
@@ -135,14 +126,11 @@ class ColumnReader:
 
     def _scan_stretch(self, first: int, end: int) -> Scanned | None:
         chunks, start = self.locator.chunks_of_stretch(first, end - 1)
-        if totals(chunks).cells > 2 * (end - first) or not (found := self._scan(chunks)):
-            return None
-        return found.between(first - start, end - start)
-
-    def _scan(self, chunks: list[Ref]) -> Scanned | None:
-        self._blocks_read += totals(chunks).blocks
-        with suppress(CorruptDataError):  # Only a read of the damaged rows should fail.
-            return scan(self._storage, self._column, chunks)
+        if (total := totals(chunks)).cells <= 2 * (end - first):
+            self._blocks_read += total.blocks
+            with suppress(CorruptDataError):  # Only a read of the damaged rows should fail.
+                found = scan(self._storage, self._column, chunks, lasting=False)
+                return found.between(first - start, end - start)
         return None
 
     def _read(self, cells: Ints) -> Cells:
@@ -198,7 +186,7 @@ class ColumnReader:
         if narrow:
             sizes = sizes * [record.itemsize // narrow.get(c, record).itemsize for c in chunks]
         stored_at, expanded_at = starts_of(places["stored_bytes"]), starts_of(sizes)
-        stored = _read_buffer(int(stored_at[-1]))
+        stored = _destination(int(stored_at[-1]))
         self._storage.read_ranges(self._ranges(places, stored_at), stored)
         out = stored if stored_at[-1] == expanded_at[-1] else allocate(expanded_at[-1])
         view, at = stored.data, 0

@@ -5,14 +5,17 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from batchwell.store.cells import Blobs, Bytes, Cells, Flags, allocate
+from batchwell.store.cells import SLACK, Blobs, Bytes, Cells, Flags
 from batchwell.store.columns.base import ColumnType
 from batchwell.store.format.blocks import expand
 from batchwell.store.format.chunks import Table, read_table, stored_type
 from batchwell.store.format.locator import reads_at_once
 from batchwell.store.format.manifest import Ref, totals
 from batchwell.store.format.packs import damaged
+from batchwell.store.native.scratch import aligned
+from batchwell.store.pool import read_buffer
 from batchwell.store.storage import Storage
 from batchwell.store.storage.runtime import run_each
 
@@ -32,8 +35,20 @@ class Scanned(NamedTuple):
         return Scanned(cells, None if self.nulls is None else self.nulls[part])
 
 
-def scan(storage: Storage, column: ColumnType[Any], chunks: Sequence[Ref]) -> Scanned:
-    """All the cells of `chunks`, checked."""
+def scan(
+    storage: Storage, column: ColumnType[Any], chunks: Sequence[Ref], *, lasting: bool
+) -> Scanned:
+    """All the cells of `chunks`, checked.
+
+    `lasting` ones have mappings of their own. Once freed, malloc would keep that memory for the
+    thread that happened to read them.
+    """
+
+    def empty(count: int, dtype: DTypeLike) -> NDArray[Any]:
+        if not lasting:
+            return np.empty(count, dtype)
+        return np.ndarray(count, dtype, aligned(count * np.dtype(dtype).itemsize))
+
     at_once, tables = reads_at_once(storage), dict[int, Table]()
     # The tables come first, since they vouch for the sizes that are allocated below.
     run_each(
@@ -44,9 +59,9 @@ def scan(storage: Storage, column: ColumnType[Any], chunks: Sequence[Ref]) -> Sc
     total, record = totals(chunks), column.record
     firsts = [0, *accumulate(chunk.cells for chunk in chunks)]
     offsets = [0, *accumulate(chunk.value_bytes for chunk in chunks)]
-    records = np.empty(total.cells, record if column.varies else _holding(record, chunks))
-    starts = np.empty(total.cells * column.varies, np.int64)
-    data = allocate(total.value_bytes * column.varies)
+    records = empty(total.cells, record if column.varies else _holding(record, chunks))
+    starts = empty(total.cells * column.varies, np.int64)
+    data = empty(total.value_bytes * column.varies + SLACK, np.uint8)
     nulls = np.zeros(total.cells, bool) if total.nulls else None
 
     def read(number: int) -> None:
@@ -81,8 +96,9 @@ def _holding(record: np.dtype[Any], chunks: Sequence[Ref]) -> np.dtype[Any]:
 
 def _read_values(storage: Storage, chunk: Ref, table: Table, out: Bytes) -> None:
     pack, first = chunk.span.pack, int(table.offsets[0])
-    stored = memoryview(storage.require(pack, first, chunk.span.offset - first))
-    into, at, to = out.data, 0, 0
+    buffer = read_buffer(chunk.span.offset - first)[:-SLACK]
+    storage.read_into(pack, first, buffer)
+    stored, into, at, to = buffer.data, out.data, 0, 0
     blocks = zip(table.blocks.tolist(), table.sizes.tolist(), strict=True)
     for (_, length, checksum), size in blocks:
         if (block := expand(stored[at : at + length], checksum, size)) is None:

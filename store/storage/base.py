@@ -90,7 +90,8 @@ class Storage(ABC):
     def read_ranges(self, ranges: Ranges, out: Bytes) -> None:
         """Reads `ranges` end to end into `out`. What lies past an object's end reads as zeros."""
         for index, offset, size, at in ranges.each():
-            self._read_into(ranges.names[index], offset, out[at : at + size])
+            self.read_into(ranges.names[index], offset, out[at : at + size])
 
-    def _read_into(self, name: str, offset: int, out: Bytes) -> None:
+    def read_into(self, name: str, offset: int, out: Bytes) -> None:
+        """One such range."""
         out.data[:] = self.require(name, offset, len(out)).ljust(len(out), b"\0")

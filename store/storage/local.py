@@ -51,11 +51,11 @@ class LocalStorage(Storage):
                 return
         super().read_ranges(ranges, out)  # After a failed native read, it names the cause.
 
-    def _read_into(self, name: str, offset: int, out: Bytes) -> None:
+    def read_into(self, name: str, offset: int, out: Bytes) -> None:
         try:
             file = os.open(f"{self.location}/{name}", os.O_RDONLY)
             try:
-                out[read_into(file, offset, out) :] = 0
+                out[fill_from(file, offset, out) :] = 0
             finally:
                 os.close(file)
         except (FileNotFoundError, NotADirectoryError):
@@ -159,7 +159,7 @@ def _read(file: int, offset: int, size: int) -> bytes:
     return data
 
 
-def read_into(file: int, offset: int, out: Bytes) -> int:
+def fill_from(file: int, offset: int, out: Bytes) -> int:
     """Fills `out`, or as much of it as the file has, and says how much."""
     done = 0
     while done < len(out) and (more := os.preadv(file, [out.data[done:]], offset + done)):
