@@ -68,6 +68,14 @@ class IdMap:
     def folded(self) -> "IdMap":
         return self.holding(self.steps) if self.levels else self
 
+    def pruned(self, ids: Steps) -> "IdMap":
+        """With no history, and no range that holds none of `ids`. No range is cut."""
+        edges, values = self.steps.edges, self.steps.values
+        used = where(ids, Steps(edges, np.arange(len(values))), 0).values
+        kept = np.full_like(values, self.default)
+        kept[used] = values[used]
+        return self.holding(Steps(edges, kept))
+
     def holding(self, steps: Steps) -> "IdMap":
         """A map of just these values, with no history."""
         return replace(self, levels=(), top=where(steps != self.default, steps, UNSET))

@@ -64,7 +64,8 @@ def with_compacted(
         if tidy and column.type.reads(tidy.type):
             changed = (tip.ids & ~base.ids) | rewritten(tidy, column, tip.ids)
             tidy = replace(column, run=tidy.run, places=tidy.places).taking(column, changed, packs)
-            column = replace(tidy, stamps=column.stamps.folded(), basis=column.basis.folded())
+            stamps, basis = column.stamps.pruned(tip.ids), column.basis.pruned(tip.ids)
+            column = replace(tidy, stamps=stamps, basis=basis)
         if everything:  # An index holds the vectors of deleted rows too.
             column = replace(
                 column, definition=Definition.of(column.storage, column.type), index=None

@@ -10,6 +10,7 @@ import pytest
 from history.doing import again, contents, do, values
 
 import batchwell as bw
+from batchwell.store.storage import MemoryStorage
 
 
 def size(spy):
@@ -239,3 +240,41 @@ def test_a_filter_reads_only_its_columns_and_the_chunks_that_may_match(spy):
     spy.watch()
     assert ds.filter("n == 333333")["_id"][:].tolist() == [5, 333_333]
     assert len(spy.calls) < 12  # Each of the nine chunks would take two.
+
+
+def numbers(count):
+    ds = bw.create(MemoryStorage(), {"n": bw.Array("int64")})
+    with ds.write() as w:
+        w.extend({"n": range(count)})
+    return ds
+
+
+def test_compact_forgets_the_edits_of_deleted_rows_and_cuts_no_other_edit_up():
+    ds = numbers(200)
+    with ds.write() as w:
+        w.update(slice(100, 200), {"n": -1})
+    for row in range(0, 100, 2):
+        with ds.write() as w:
+            w.update(row, {"n": -2})
+    with ds.write() as w:
+        w.delete([*range(2, 100), *range(101, 200, 2)])
+    before = bw.open(ds.source.storage)
+    ds.compact()
+    assert ds.source.root.columns["n"].stamps.steps.edges.tolist() == [0, 1, 100, 200]
+    assert not ds.diff(before)
+
+
+def test_a_row_that_a_merge_brings_back_after_compact_keeps_its_edits():
+    ds = numbers(3)
+    with ds.write() as w:
+        w.add_column("m", bw.Array("int64"), [7, 8, 9])
+    side = ds.branch("side")
+    with side.write() as w:
+        w.update(1, {"n": -1})
+    with ds.write() as w:
+        w.delete(slice(None))
+    ds.compact()
+    ds.merge("side", prefer="theirs")
+    assert list(ds) == [{"n": -1, "m": 8}]
+    stamps = (one.source.root.columns["m"].stamps.steps.at(np.array([1])) for one in (ds, side))
+    assert np.array_equal(*stamps)
