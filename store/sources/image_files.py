@@ -68,9 +68,9 @@ class ImageFiles(Source):
     def _file_bytes(self) -> int:
         """The mean of a few files, spread over the rows."""
         rows, sizes = np.linspace(0, len(self), min(len(self), SIZED_FILES), False, dtype=int), []
-        for path in self.read("image", rows):
+        for path in self.read("path", rows):
             with suppress(OSError, ValueError):  # Reading it will tell.
-                sizes.append(Path(path).stat().st_size)
+                sizes.append((self._root / path).stat().st_size)
         return sum(sizes) // len(sizes) if sizes else super().row_bytes("image")
 
     def cells(self, column: str, rows: Ints) -> Cells:
