@@ -104,6 +104,8 @@ class DirtyScratch(Scratch):
         buffer = super().take(name, items, dtype)
         if buffer.dtype == np.uint8:
             buffer[:] = 0xA5
+        elif name == "decoder":  # All but its rows of coefficients, which take 9 MB.
+            buffer.view(np.uint8)[buffer.dtype.fields["steps"][1] : buffer.dtype.itemsize] = 0xA5
         return buffer
 
 

@@ -67,8 +67,6 @@ def decode_window(
     index = cell[file_bytes : file_bytes + index_bytes].view(np.uint16)
     if not (parse(cell[:file_bytes], header) and _agree(header, facts, index, window)):
         return False
-    for channel in range(header.channels):
-        load_steps(cell, header.quant_at[header.quant_of[channel]], decoder.steps[channel])
     top, height = _mcus(window.top, window.height, header.down, header.height)
     left, width = _mcus(window.left, window.width, header.across, header.width)
     mcus, pitch = Window(top, left, height, width), _pitch(window.width)
@@ -124,6 +122,8 @@ def _decode_planes(
         size = unstuff(cell, header.scan_at, size, stream, lanes.stop[:0])[0]
         prepare(cell, header, decoder.codes)
         lay_out_tables(header, lanes, index[0] + mcus.width)
+    for channel in range(header.channels):  # Only now, since a later scan may name its table.
+        load_steps(cell, header.quant_at[header.quant_of[channel]], decoder.steps[channel])
     for row in range(0, mcus.height, LANES):
         band = Window(mcus.top + row, mcus.left, min(LANES, mcus.height - row), mcus.width)
         if header.progressive:
